@@ -1,0 +1,17 @@
+package(default_visibility = ["//visibility:public"])
+
+COMPILERS = [
+    "clang",
+    "clang-cl",
+    "emscripten",
+    "gcc",
+    "msvc-cl",
+]
+
+[
+    config_setting(
+        name = compiler,
+        flag_values = {"@bazel_tools//tools/cpp:compiler": compiler},
+    )
+    for compiler in COMPILERS
+]

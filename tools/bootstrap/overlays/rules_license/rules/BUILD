@@ -1,0 +1,1 @@
+# Makes this directory a package, so that license.bzl can be loaded.

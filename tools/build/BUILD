@@ -1,0 +1,1 @@
+# Macros and dependency declarations. Consumers load this package.
