@@ -1,0 +1,25 @@
+load("//tools/build:defs.bzl", "tc_library")
+
+tc_library(
+    name = "backend",
+    srcs = [
+        "call_info.cc",
+        "copy_batch.cc",
+    ],
+    hdrs = [
+        "call_info.h",
+        "copy_batch.h",
+        "device.h",
+        "reduce_batch.h",
+        "transport.h",
+    ],
+    visibility = ["//core:after_backend"],
+    deps = [
+        "//core/tensor",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/time",
+        "@abseil-cpp//absl/types:span",
+    ],
+)

@@ -1,0 +1,27 @@
+load("//tools/build:defs.bzl", "tc_library")
+
+tc_library(
+    name = "tensor",
+    srcs = [
+        "dtype.cc",
+        "shape.cc",
+        "tensor.cc",
+    ],
+    hdrs = [
+        "dtype.h",
+        "location.h",
+        "reduce_op.h",
+        "shape.h",
+        "tensor.h",
+        "tensor_access.h",
+    ],
+    visibility = ["//core:after_tensor"],
+    deps = [
+        "//core/base",
+        "@abseil-cpp//absl/container:inlined_vector",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/types:span",
+    ],
+)

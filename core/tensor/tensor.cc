@@ -1,0 +1,211 @@
+#include "treecomm/core/tensor/tensor.h"
+
+#include <cstdlib>
+#include <cstring>
+
+#include "absl/strings/str_cat.h"
+#include "treecomm/core/base/status_macros.h"
+
+namespace treecomm {
+namespace {
+
+// No address space is larger, and sums of a few such offsets cannot overflow.
+constexpr int64_t kMaxSpanBytes = int64_t{1} << 57;
+
+bool IsRowMajor(Shape shape, absl::Span<const int64_t> strides) {
+  int64_t expected = 1;
+  for (size_t d = shape.size(); d-- > 0;) {
+    if (shape[d] != 1 && strides[d] != expected) return false;
+    expected *= shape[d];
+  }
+  return true;
+}
+
+absl::Status CheckStrides(const Tensor& spec,
+                          absl::Span<const int64_t> strides) {
+  if (strides.size() != spec.shape().size()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        spec.ToString(), " cannot have ", strides.size(), " strides"));
+  }
+  if (spec.num_bytes() == 0) return absl::OkStatus();
+  int64_t span = 0;
+  for (size_t d = 0; d < strides.size(); ++d) {
+    int64_t reach = 0;
+    const int64_t steps = (spec.shape()[d] - 1) * DTypeSize(spec.dtype());
+    if (__builtin_mul_overflow(strides[d], steps, &reach) ||
+        reach < -kMaxSpanBytes || reach > kMaxSpanBytes ||
+        (span += std::abs(reach)) > kMaxSpanBytes) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("strides ", ShapeToString(strides), " of ",
+                       spec.ToString(), " reach past any address space"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Returns the end of what it wrote.
+std::byte* CopyStrided(const std::byte* src, Shape shape,
+                       absl::Span<const int64_t> strides, int64_t element_size,
+                       std::byte* dst) {
+  if (shape.empty()) {
+    std::memcpy(dst, src, element_size);
+    return dst + element_size;
+  }
+  for (int64_t i = 0; i < shape[0]; ++i) {
+    dst = CopyStrided(src + i * strides[0] * element_size, shape.subspan(1),
+                      strides.subspan(1), element_size, dst);
+  }
+  return dst;
+}
+
+}  // namespace
+
+absl::StatusOr<Tensor> Tensor::Spec(DType dtype, Shape shape) {
+  TC_ASSIGN_OR_RETURN(int64_t count, internal::CountElements(dtype, shape));
+  return Tensor(Unchecked(), dtype, shape, count * DTypeSize(dtype));
+}
+
+absl::StatusOr<Tensor> Tensor::Wrap(void* data, DType dtype, Shape shape,
+                                    WrapOptions options) {
+  TC_ASSIGN_OR_RETURN(Tensor tensor, Spec(dtype, shape));
+  if (data == nullptr && tensor.num_bytes_ > 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the data of ", tensor.ToString(), " is a null pointer"));
+  }
+  if (!options.strides.empty()) {
+    TC_RETURN_IF_ERROR(CheckStrides(tensor, options.strides));
+    tensor.Restride(shape, options.strides);
+  }
+  tensor.data_ = static_cast<std::byte*>(data);
+  tensor.location_ = options.location;
+  tensor.owner_ = std::move(options.owner);
+  return tensor;
+}
+
+absl::StatusOr<Tensor> Tensor::Wrap(const void* data, DType dtype, Shape shape,
+                                    WrapOptions options) {
+  absl::StatusOr<Tensor> tensor =
+      Wrap(const_cast<void*>(data), dtype, shape, std::move(options));
+  if (tensor.ok()) tensor->read_only_ = true;
+  return tensor;
+}
+
+absl::StatusOr<Tensor> Tensor::Zeros(DType dtype, Shape shape) {
+  TC_ASSIGN_OR_RETURN(Tensor tensor, Spec(dtype, shape));
+  void* data = std::calloc(std::max<int64_t>(tensor.num_bytes_, 1), 1);
+  if (data == nullptr) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("out of host memory for ", tensor.ToString()));
+  }
+  tensor.data_ = static_cast<std::byte*>(data);
+  tensor.location_ = Location::Host();
+  tensor.owner_ = std::shared_ptr<void>(data, [](void* p) { std::free(p); });
+  return tensor;
+}
+
+Dims Tensor::strides() const {
+  if (contiguous_) return internal::RowMajorStrides(shape());
+  return {dims_.begin() + ndim_, dims_.end()};
+}
+
+void Tensor::Restride(Shape shape, absl::Span<const int64_t> strides) {
+  Dims dims(shape.begin(), shape.end());
+  num_bytes_ = DTypeSize(dtype_);
+  for (int64_t size : shape) num_bytes_ *= size;
+  contiguous_ = num_bytes_ == 0 || IsRowMajor(shape, strides);
+  for (size_t d = 0; !contiguous_ && d < shape.size(); ++d) {
+    // The stride of a dim of size one is arbitrary, and could overflow later.
+    dims.push_back(shape[d] == 1 ? 1 : strides[d]);
+  }
+  ndim_ = static_cast<uint8_t>(shape.size());
+  dims_ = std::move(dims);
+}
+
+absl::StatusOr<Tensor> Tensor::Transpose(int dim_a, int dim_b) const {
+  TC_ASSIGN_OR_RETURN(int a, internal::ResolveDim(dim_a, ndim_));
+  TC_ASSIGN_OR_RETURN(int b, internal::ResolveDim(dim_b, ndim_));
+  Dims sizes(shape().begin(), shape().end());
+  Dims steps = strides();
+  std::swap(sizes[a], sizes[b]);
+  std::swap(steps[a], steps[b]);
+  Tensor view = *this;
+  view.Restride(sizes, steps);
+  return view;
+}
+
+absl::StatusOr<Tensor> Tensor::Slice(int dim, int64_t start, int64_t size,
+                                     int64_t step) const {
+  TC_ASSIGN_OR_RETURN(int d, internal::ResolveDim(dim, ndim_));
+  const int64_t length = shape()[d];
+  int64_t last = 0;
+  const bool inside = size == 0
+                          ? start >= 0 && start <= length
+                          : size > 0 && start >= 0 && start < length &&
+                                !__builtin_mul_overflow(size - 1, step, &last) &&
+                                last >= -start && last < length - start;
+  if (!inside || step == 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(size, " entries from ", start, " in steps of ", step,
+                     " are not a slice of dim ", d, " of ", ToString()));
+  }
+  Dims sizes(shape().begin(), shape().end());
+  Dims steps = strides();
+  Tensor view = *this;
+  if (data_ != nullptr && num_bytes_ > 0 && size > 0) {
+    view.data_ += start * steps[d] * DTypeSize(dtype_);
+  }
+  sizes[d] = size;
+  if (size > 1) steps[d] *= step;
+  view.Restride(sizes, steps);
+  return view;
+}
+
+absl::StatusOr<Tensor> Tensor::Reshape(Shape shape) const {
+  TC_ASSIGN_OR_RETURN(int64_t count, internal::CountElements(dtype_, shape));
+  if (count != num_elements() || !contiguous_) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot view ", contiguous_ ? "" : "a strided ",
+                     ToString(), " as ", ShapeToString(shape)));
+  }
+  Tensor view = *this;
+  view.Restride(shape, internal::RowMajorStrides(shape));
+  return view;
+}
+
+absl::Status Tensor::CheckReadableAs(DType dtype) const {
+  if (dtype != dtype_) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot read ", ToString(), " as ", DTypeName(dtype)));
+  }
+  if (!location_.is_host()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "cannot read ", ToString(), ": ",
+        location_ == Location::Nowhere()
+            ? "it has no elements"
+            : "it is on " + location_.ToString() + "; call ToHost first"));
+  }
+  return absl::OkStatus();
+}
+
+void Tensor::CopyElementsTo(void* dst) const {
+  if (num_bytes_ == 0) return;
+  if (contiguous_) {
+    std::memcpy(dst, data_, num_bytes_);
+    return;
+  }
+  CopyStrided(data_, shape(), absl::MakeConstSpan(dims_).subspan(ndim_),
+              DTypeSize(dtype_), static_cast<std::byte*>(dst));
+}
+
+absl::StatusOr<std::string> Tensor::ToBytes() const {
+  TC_RETURN_IF_ERROR(CheckReadableAs(dtype_));
+  std::string bytes(num_bytes_, '\0');
+  CopyElementsTo(bytes.data());
+  return bytes;
+}
+
+std::string Tensor::ToString() const {
+  return absl::StrCat(DTypeName(dtype_), ShapeToString(shape()));
+}
+
+}  // namespace treecomm
