@@ -48,8 +48,10 @@ conda_env() {
 }
 
 _create_conda_env() {
-  local packages=("${@:1:$#-1}") prefix=${!#}
+  local packages=("${@:1:$#-1}") prefix=${!#} log
   command -v micromamba >/dev/null || die "install micromamba, which fetches ${packages[*]}"
-  micromamba create --yes --quiet --override-channels --channel conda-forge \
-    --prefix "$prefix" "${packages[@]}"
+  # With --quiet, micromamba would not say why it fails.
+  log=$(micromamba create --yes --override-channels --channel conda-forge \
+    --prefix "$prefix" "${packages[@]}" 2>&1) ||
+    die "could not install ${packages[*]}:"$'\n'"$(tail -n 15 <<<"$log")"
 }
