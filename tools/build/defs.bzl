@@ -23,8 +23,7 @@ def tc_library(name, copts = [], **kwargs):
     cc_library(
         name = name,
         copts = _COPTS + copts,
-        include_prefix = "treecomm",
-        strip_include_prefix = "/",
+        include_prefix = ("treecomm/" + native.package_name()).rstrip("/"),
         **kwargs
     )
 
