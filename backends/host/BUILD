@@ -1,11 +1,58 @@
 load("//tools/build:defs.bzl", "tc_library")
 
 tc_library(
+    name = "host",
+    srcs = [
+        "host_device.cc",
+        "pool.cc",
+        "pool.h",
+    ],
+    hdrs = ["host_device.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":kernels",
+        "//core/backend",
+        "@abseil-cpp//absl/base:config",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+    ],
+)
+
+tc_library(
     name = "element",
     hdrs = ["element.h"],
     visibility = ["//:__subpackages__"],
     deps = [
         "//core/backend",
         "//core/tensor",
+    ],
+)
+
+tc_library(
+    name = "kernels",
+    srcs = [
+        "copy.cc",
+        "reduce.cc",
+    ],
+    hdrs = ["kernels.h"],
+    visibility = ["//:__subpackages__"],
+    deps = [
+        ":element",
+        ":vector_reduce",
+        "//core/backend",
+        "//core/base",
+        "@highway//:hwy",
+    ],
+)
+
+tc_library(
+    name = "vector_reduce",
+    srcs = ["vector_reduce.cc"],
+    hdrs = ["vector_reduce.h"],
+    deps = [
+        ":element",
+        "//core/backend",
+        "@highway//:hwy",
     ],
 )

@@ -40,8 +40,8 @@ TC_HOST_DEVICE inline To BitsAs(From from) {
 
 template <typename T>
 struct ComplexOf {
-  T re;
-  T im;
+  T re = 0;
+  T im = 0;
 };
 
 // Steps that round on their own, or wrap.

@@ -1,0 +1,116 @@
+#include <cstring>
+
+#include "treecomm/backends/host/element.h"
+#include "treecomm/backends/host/kernels.h"
+#include "treecomm/backends/host/vector_reduce.h"
+
+namespace treecomm::internal {
+namespace {
+
+// Keeps subnormals and rounds to nearest within its scope. A library built with
+// -ffast-math, or torch.set_flush_denormal, may have told the thread otherwise,
+// and this rank's bits would then differ from the others'.
+class DefaultFloatMode {
+ public:
+  DefaultFloatMode() : saved_(Read()) {
+    if ((saved_ & kOddModes) != 0) Write(saved_ & ~kOddModes);
+  }
+  ~DefaultFloatMode() {
+    if ((saved_ & kOddModes) != 0) Write(saved_);
+  }
+  DefaultFloatMode(const DefaultFloatMode&) = delete;
+  DefaultFloatMode& operator=(const DefaultFloatMode&) = delete;
+
+ private:
+#if defined(__x86_64__)
+  static constexpr uint64_t kOddModes = 0xe040;  // FZ, RC and DAZ.
+  static uint64_t Read() { return __builtin_ia32_stmxcsr(); }
+  static void Write(uint64_t mode) {
+    __builtin_ia32_ldmxcsr(static_cast<unsigned>(mode));
+  }
+#elif defined(__aarch64__)
+  static constexpr uint64_t kOddModes = 0x1c00000;  // FZ and RMode.
+  static uint64_t Read() {
+    uint64_t mode = 0;
+    asm volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+  }
+  static void Write(uint64_t mode) {
+    asm volatile("msr fpcr, %0" : : "r"(mode) : "memory");
+  }
+#else
+  static constexpr uint64_t kOddModes = 0;
+  static uint64_t Read() { return 0; }
+  static void Write(uint64_t /*mode*/) {}
+#endif
+
+  const uint64_t saved_;
+};
+
+void ReduceOneByOne(const Reduction& reduction, const ReduceSource* sources,
+                    int64_t begin) {
+  VisitReducer(reduction.dtype, reduction.op, [&](auto reducer) {
+    for (int64_t i = begin; i < reduction.count; ++i) {
+      ReduceElement<decltype(reducer)>(reduction, sources, i);
+    }
+  });
+}
+
+constexpr uint32_t kMaxPaddedSources = 16;
+constexpr int64_t kMinPaddedElements = 5;
+
+// Runs the elements from `begin` on, less than a step, as one padded step.
+void ReducePadded(const VectorLoop& loop, const Reduction& reduction,
+                  const ReduceSource* sources, int64_t begin) {
+  const int64_t count = reduction.count - begin;
+  const int64_t in_size = DTypeSize(reduction.dtype);
+  const int64_t out_size =
+      DTypeSize(ReducedDType(reduction.dtype, reduction.op));
+  alignas(64) std::byte rows[kMaxPaddedSources][kMaxStepBytes];
+  alignas(64) std::byte result[kMaxStepBytes];
+  ReduceSource padded[kMaxPaddedSources];
+  for (uint32_t s = 0; s < reduction.num_sources; ++s) {
+    // In halves, which compilers store directly and not with a string op.
+    std::memset(rows[s], 0, kMaxStepBytes / 2);
+    std::memset(rows[s] + kMaxStepBytes / 2, 0, kMaxStepBytes / 2);
+    std::memcpy(rows[s], sources[s].data + begin * in_size, count * in_size);
+    padded[s] = {rows[s], sources[s].weight};
+  }
+  Reduction one_step = reduction;
+  one_step.dst = result;
+  one_step.count = loop.step;
+  loop.run(one_step, padded);
+  std::memcpy(reduction.dst + begin * out_size, result, count * out_size);
+}
+
+void Reduce(const VectorLoop& loop, const Reduction& reduction,
+            const ReduceSource* sources) {
+  if (loop.run == nullptr || reduction.num_sources == 0) {
+    return ReduceOneByOne(reduction, sources, 0);
+  }
+  const int64_t rest = reduction.count & (loop.step - 1);
+  if (rest == 0) return loop.run(reduction, sources);
+  Reduction whole_steps = reduction;
+  whole_steps.count -= rest;
+  if (whole_steps.count > 0) loop.run(whole_steps, sources);
+  if (rest >= kMinPaddedElements &&
+      reduction.num_sources <= kMaxPaddedSources) {
+    ReducePadded(loop, reduction, sources, whole_steps.count);
+  } else {
+    ReduceOneByOne(reduction, sources, whole_steps.count);
+  }
+}
+
+}  // namespace
+
+void RunOnHost(const ReduceBatch& batch) {
+  const DefaultFloatMode mode;
+  const VectorLoops& loops = GetVectorLoops();
+  for (const Reduction& reduction : batch.reductions()) {
+    Reduce(loops[static_cast<int>(reduction.dtype)]
+                [static_cast<int>(reduction.op)],
+           reduction, batch.sources(reduction).data());
+  }
+}
+
+}  // namespace treecomm::internal
