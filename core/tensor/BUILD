@@ -3,13 +3,17 @@ load("//tools/build:defs.bzl", "tc_library")
 tc_library(
     name = "tensor",
     srcs = [
+        "dlpack.cc",
         "dtype.cc",
+        "overlap.cc",
         "shape.cc",
         "tensor.cc",
     ],
     hdrs = [
+        "dlpack.h",
         "dtype.h",
         "location.h",
+        "overlap.h",
         "reduce_op.h",
         "shape.h",
         "tensor.h",
@@ -23,5 +27,6 @@ tc_library(
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings",
         "@abseil-cpp//absl/types:span",
+        "@dlpack",
     ],
 )
