@@ -1,6 +1,7 @@
 """treecomm's dependencies for WORKSPACE builds. MODULE.bazel declares them for Bzlmod."""
 
 load("@bazel_tools//tools/build_defs/repo:http.bzl", "http_archive")
+load("//tools/mpi:repo.bzl", "local_mpi")
 
 def _github_archive(name, path, **kwargs):
     if not native.existing_rule(name):
@@ -47,6 +48,8 @@ def treecomm_deps():
         strip_prefix = "xxHash-0.8.3",
         build_file = Label("//tools/build:xxhash.BUILD"),
     )
+    if not native.existing_rule("local_mpi"):
+        local_mpi(name = "local_mpi")
 
 def treecomm_dev_deps():
     """Declares what treecomm's own tests, benchmarks and examples need. Not for consumers."""
