@@ -1,0 +1,25 @@
+load("//tools/build:defs.bzl", "tc_library")
+
+# OpenWorld() on the backend that the build chose.
+tc_library(
+    name = "backends",
+    hdrs = ["world.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":world_api",
+        "//sim:world",
+    ],
+)
+
+# The interface alone, for the backends that implement it.
+tc_library(
+    name = "world_api",
+    hdrs = ["world.h"],
+    visibility = ["//:__subpackages__"],
+    deps = [
+        "//core",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+    ],
+)

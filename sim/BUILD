@@ -1,0 +1,152 @@
+load("//tools/build:defs.bzl", "tc_library", "tc_test")
+
+tc_library(
+    name = "sim",
+    srcs = ["simulator.cc"],
+    hdrs = [
+        "options.h",
+        "simulator.h",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":cost_model",
+        ":launch",
+        "//core",
+        "//core/base",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/time",
+    ],
+)
+
+tc_library(
+    name = "cost_model",
+    srcs = ["cost_model.cc"],
+    hdrs = ["cost_model.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//core/backend",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/time",
+        "@abseil-cpp//absl/types:span",
+    ],
+)
+
+# Defines OpenWorld().
+tc_library(
+    name = "world",
+    srcs = ["world.cc"],
+    visibility = ["//:__subpackages__"],
+    deps = [
+        ":sim",
+        "//backends:world_api",
+    ],
+)
+
+# Bare transports on threads.
+tc_library(
+    name = "launch",
+    srcs = [
+        "launch.cc",
+    ],
+    hdrs = ["launch.h"],
+    # It catches what a rank throws, whatever the consumer's flags.
+    copts = ["-fexceptions"],
+    visibility = ["//:__subpackages__"],
+    deps = [
+        ":instruments",
+        ":transport",
+        "//backends/host",
+        "//core/backend",
+        "//core/base",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/strings:cord",
+    ],
+)
+
+tc_library(
+    name = "instruments",
+    srcs = [
+        "fault_injector.cc",
+        "instrumented.cc",
+    ],
+    hdrs = [
+        "fault_injector.h",
+        "instrumented.h",
+        "options.h",
+    ],
+    deps = [
+        ":cost_model",
+        ":transport",
+        "//core/backend",
+        "//core/base",
+        "//core/runtime",
+        "//core/tensor",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/time",
+    ],
+)
+
+tc_library(
+    name = "transport",
+    srcs = [
+        "batch.cc",
+        "cluster.cc",
+        "diagnosis.cc",
+        "free_scheduler.cc",
+        "group.cc",
+        "seeded_scheduler.cc",
+        "system.cc",
+        "thread_transport.cc",
+    ],
+    hdrs = [
+        "batch.h",
+        "cluster.h",
+        "diagnosis.h",
+        "group.h",
+        "random.h",
+        "scheduler.h",
+        "system.h",
+        "thread_transport.h",
+    ],
+    linkopts = ["-pthread"],
+    deps = [
+        "//backends/host:kernels",
+        "//core/backend",
+        "//core/base",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/time",
+        "@abseil-cpp//absl/types:span",
+    ],
+)
+
+tc_library(
+    name = "test_util",
+    testonly = True,
+    hdrs = ["test_util.h"],
+    deps = [
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/strings",
+    ],
+)
+
+tc_test(
+    name = "transport_test",
+    srcs = ["transport_test.cc"],
+    deps = [
+        ":launch",
+        ":test_util",
+        "//core/base",
+        "@abseil-cpp//absl/synchronization",
+        "@abseil-cpp//absl/time",
+    ],
+)

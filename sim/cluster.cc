@@ -1,0 +1,166 @@
+#include "treecomm/sim/cluster.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "treecomm/sim/diagnosis.h"
+#include "treecomm/sim/system.h"
+
+namespace treecomm::internal {
+
+Lock Cluster::Acquire() {
+  Lock lock(mutex_, std::defer_lock);
+  if (!spins_ || !Spin([&] { return lock.try_lock(); })) lock.lock();
+  return lock;
+}
+
+void Cluster::Wait(Endpoint& endpoint, Lock& lock) {
+  if (spins_) {
+    const auto signalled = [&, seen = endpoint.signals.load()] {
+      return endpoint.signals.load(std::memory_order_relaxed) != seen;
+    };
+    lock.unlock();
+    Spin(signalled);
+    lock = Acquire();
+    if (signalled()) return;
+  }
+  Park(endpoint, lock);
+}
+
+void Cluster::Park(Endpoint& endpoint, Lock& lock) {
+  RankState& rank = ranks_[endpoint.world_rank];
+  if (rank.thread == std::this_thread::get_id()) rank.parked_in = &endpoint;
+  endpoint.parked = true;
+  const bool timed =
+      endpoint.activity == Endpoint::Activity::kSlots || endpoint.unmet > 0;
+  if (scheduler_->Park(endpoint, timed, lock)) return;
+  if (endpoint.Awaited().empty()) {  // Everyone came at the last moment.
+    Signal(endpoint);
+    return;
+  }
+  const std::string report = DescribeTimeout(*this, endpoint);
+  Fail(endpoint, absl::DeadlineExceededError(report),
+       {absl::StatusCode::kDeadlineExceeded, report});
+}
+
+void Cluster::Signal(Endpoint& endpoint) {
+  endpoint.signals.store(endpoint.signals.load(std::memory_order_relaxed) + 1,
+                         std::memory_order_relaxed);
+  if (!endpoint.parked) return;
+  endpoint.parked = false;
+  scheduler_->Wake(endpoint);
+  RankState& rank = ranks_[endpoint.world_rank];
+  if (rank.parked_in == &endpoint) rank.parked_in = nullptr;
+}
+
+void Cluster::Fail(Endpoint& endpoint, const absl::Status& error, Fate fate) {
+  if (endpoint.closed) return;
+  NoteFailure(endpoint.world_rank, /*released=*/false);
+  Close(endpoint, error, std::move(fate));
+  Spread({&endpoint});
+}
+
+void Cluster::Fail(Endpoint& endpoint, const absl::Status& error,
+                   std::string_view did) {
+  Fail(endpoint, error,
+       {error.code(), absl::StrCat("rank ", endpoint.world_rank, " ", did, ": ",
+                                   error.message())});
+}
+
+void Cluster::Leave(Endpoint& endpoint, const Fate& fate) {
+  if (endpoint.closed) return;
+  Close(endpoint, absl::AbortedError(fate.cause), fate);
+  Spread({&endpoint});
+}
+
+void Cluster::LeaveAll(int rank, const Fate& fate) {
+  const std::vector<Endpoint*>& open = ranks_[rank].endpoints;
+  while (!open.empty()) Leave(*open.back(), fate);
+}
+
+void Cluster::FailIfHopeless(Endpoint& endpoint) {
+  if (endpoint.group->closed == 0) return;
+  if (endpoint.closed || Inherit(endpoint)) Spread({&endpoint});
+}
+
+void Cluster::BreakDeadlock(const Cycle& cycle) {
+  const std::string report = DescribeDeadlock(*this, cycle);
+  const absl::Status error = absl::DeadlineExceededError(report);
+  for (Endpoint* endpoint : cycle) {
+    NoteFailure(endpoint->world_rank, /*released=*/false);
+    Close(*endpoint, error,
+          {error.code(), absl::StrCat("there is a ", report)});
+  }
+  Spread(cycle);
+}
+
+void Cluster::NoteFailure(int rank, bool released) {
+  ranks_[rank].failure = ++failures_;
+  ranks_[rank].released = released;
+}
+
+void Cluster::Close(Endpoint& endpoint, const absl::Status& error, Fate fate) {
+  RankState& rank = ranks_[endpoint.world_rank];
+  endpoint.error = error;
+  endpoint.fate = std::move(fate);
+  endpoint.met_at = std::max(endpoint.met_at, rank.clock.load());
+  endpoint.closed = true;
+  ++endpoint.group->closed;
+  std::erase(rank.endpoints, &endpoint);
+}
+
+bool Cluster::Inherit(Endpoint& endpoint) {
+  std::vector<const Endpoint*> awaited = endpoint.Awaited();
+  const Endpoint* culprit = nullptr;
+  for (const Endpoint* peer : awaited) {
+    if (!peer->closed) continue;
+    if (culprit == nullptr ||
+        (culprit->fate.inherited && !peer->fate.inherited)) {
+      culprit = peer;
+    }
+  }
+  if (culprit == nullptr) return false;
+  // Fellow victims were not late.
+  std::erase_if(awaited, [&](const Endpoint* peer) {
+    return peer != culprit && peer->closed && peer->fate.inherited;
+  });
+  const Fate& fate = culprit->fate;
+  std::string text = absl::StrCat(DescribeWait(endpoint, awaited), ", but ");
+  if (fate.inherited) {
+    absl::StrAppend(&text, "rank ", culprit->world_rank, " gave up because ");
+  }
+  NoteFailure(endpoint.world_rank, /*released=*/true);
+  endpoint.met_at = std::max(endpoint.met_at, culprit->met_at);
+  Close(endpoint, absl::Status(fate.code, text + fate.cause),
+        {fate.code, fate.cause, /*inherited=*/true});
+  return true;
+}
+
+void Cluster::Spread(std::vector<Endpoint*> closed) {
+  for (size_t i = 0; i < closed.size(); ++i) {
+    Endpoint& gone = *closed[i];
+    Withdraw(gone);
+    for (Endpoint& peer : gone.group->members) {
+      if (peer.Awaits(gone) && !peer.closed && Inherit(peer)) {
+        closed.push_back(&peer);
+      }
+    }
+  }
+}
+
+void Cluster::Withdraw(Endpoint& endpoint) {
+  Group& group = *endpoint.group;
+  if (endpoint.activity == Endpoint::Activity::kSlots) {
+    group.WithdrawSlot(endpoint.rank, endpoint.round);
+  } else if (endpoint.activity == Endpoint::Activity::kBatch) {
+    endpoint.batch.ShutAll();
+    endpoint.unmet = 0;
+    if (std::exchange(endpoint.gathering, false)) --group.gathering;
+    if (group.first_gathering == &endpoint) group.first_gathering = nullptr;
+  }
+  Signal(endpoint);
+}
+
+}  // namespace treecomm::internal

@@ -1,0 +1,33 @@
+// Finds deadlocks, and says who waits for whom. Ranks are named as the world
+// numbers them. The cluster's mutex is held.
+
+#ifndef TREECOMM_SIM_DIAGNOSIS_H_
+#define TREECOMM_SIM_DIAGNOSIS_H_
+
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/types/span.h"
+#include "treecomm/sim/cluster.h"
+#include "treecomm/sim/group.h"
+
+namespace treecomm::internal {
+
+// A cycle among the parked endpoints that are `eligible`, or none. With
+// `across_groups`, waiting for a rank whose own thread is parked in another
+// group counts as waiting for that call.
+Cycle FindCycle(const Cluster& cluster,
+                absl::FunctionRef<bool(const Endpoint&)> eligible,
+                bool across_groups);
+
+// "rank 0 waits for ranks 2-3 in AllReduce #4 at train.cc:41"
+std::string DescribeWait(const Endpoint& endpoint,
+                         absl::Span<const Endpoint* const> awaited);
+
+// Both fit on a screen at any scale.
+std::string DescribeTimeout(const Cluster& cluster, const Endpoint& endpoint);
+std::string DescribeDeadlock(const Cluster& cluster, const Cycle& cycle);
+
+}  // namespace treecomm::internal
+
+#endif  // TREECOMM_SIM_DIAGNOSIS_H_

@@ -1,0 +1,188 @@
+#include "treecomm/sim/launch.h"
+
+#include <algorithm>
+#include <exception>
+#include <numeric>
+#include <string>
+#include <system_error>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/cord.h"
+#include "absl/strings/str_cat.h"
+#include "treecomm/backends/host/host_device.h"
+#include "treecomm/core/base/rank_list.h"
+#include "treecomm/core/base/status_macros.h"
+#include "treecomm/sim/cluster.h"
+#include "treecomm/sim/fault_injector.h"
+#include "treecomm/sim/instrumented.h"
+#include "treecomm/sim/system.h"
+#include "treecomm/sim/thread_transport.h"
+
+namespace treecomm::internal {
+namespace {
+
+using RankFunction = absl::FunctionRef<absl::Status(BareRank&)>;
+
+absl::Status Validate(int ranks, const SimOptions& options) {
+  if (ranks < 1 || ranks > kMaxSimulatedRanks) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the simulator runs 1 to ", kMaxSimulatedRanks, " ranks, not ", ranks));
+  }
+  if (options.traits.direct_bytes < 1) {
+    return absl::InvalidArgumentError("direct_bytes must be positive");
+  }
+  if ((options.traits.summable_dtypes & SimTraits::Bit(DType::kBool)) != 0) {
+    return absl::InvalidArgumentError("a transport cannot sum bools");
+  }
+  TC_RETURN_IF_ERROR(options.cost_model.Validate());
+  return FaultInjector::Validate(ranks, options);
+}
+
+absl::Status CallAndCatch(RankFunction fn, BareRank& rank) {
+  try {
+    return fn(rank);
+  } catch (const std::exception& exception) {
+    return absl::InternalError(
+        absl::StrCat("an exception was thrown: ", exception.what()));
+  } catch (...) {
+    return absl::InternalError("an exception was thrown");
+  }
+}
+
+// Tells those that wait for `rank` that it has returned `status`.
+void Retire(Cluster& cluster, int rank, const absl::Status& status) {
+  const Lock lock = cluster.Acquire();
+  Fate fate = {absl::StatusCode::kDeadlineExceeded,
+               absl::StrCat("rank ", rank, " has returned")};
+  if (!status.ok() && cluster.rank(rank).failure == 0) {
+    cluster.NoteFailure(rank, /*released=*/false);
+    absl::StrAppend(&fate.cause, " ", status.ToString());
+  } else if (!status.ok()) {
+    // Its message quotes another's, and a chain of them would grow unbounded.
+    absl::StrAppend(&fate.cause, " ", absl::StatusCodeToString(status.code()));
+  }
+  cluster.LeaveAll(rank, fate);
+}
+
+absl::Status RootCause(const Cluster& cluster,
+                       absl::Span<const absl::Status> results,
+                       const SimOptions& options) {
+  const auto order = [&](int rank) {
+    return std::pair(cluster.rank(rank).released, cluster.rank(rank).failure);
+  };
+  int first = -1;
+  for (int rank = 0; rank < cluster.size(); ++rank) {
+    if (!results[rank].ok() && (first < 0 || order(rank) < order(first))) {
+      first = rank;
+    }
+  }
+  if (first < 0) return absl::OkStatus();
+  const absl::Status& cause = results[first];
+  std::vector<int> alike;
+  for (int rank = 0; rank < cluster.size(); ++rank) {
+    if (results[rank] == cause) alike.push_back(rank);
+  }
+  std::string text = absl::StrCat(RankList(alike), ": ", cause.message());
+  if (options.seed.has_value()) {
+    absl::StrAppend(&text, "\nTo replay, set ", kSeedVariable, "=",
+                    *options.seed, " or SimOptions::seed = ", *options.seed);
+  }
+  absl::Status status(cause.code(), text);
+  cause.ForEachPayload([&](std::string_view url, const absl::Cord& payload) {
+    status.SetPayload(url, payload);
+  });
+  return status;
+}
+
+std::shared_ptr<Cluster> MakeCluster(int ranks, const SimOptions& options) {
+  const TransportTraits traits = {
+      .name = "sim",
+      .direct_bytes = options.traits.direct_bytes,
+      .summable_dtypes = options.traits.summable_dtypes,
+      .has_all_gather = options.traits.has_all_gather,
+      .audits = options.audit};
+  const bool seeded = options.seed.has_value();
+  auto cluster = std::make_shared<Cluster>(
+      ranks, traits, options.spin && !seeded && ranks <= UsableCores());
+  cluster->set_scheduler(
+      seeded ? MakeSeededScheduler(*cluster, *options.seed)
+             : MakeFreeScheduler(*cluster, options.thread_grace));
+  return cluster;
+}
+
+// `instruments` is null in a plain run, which then pays nothing for them.
+std::vector<BareRank> MakeRanks(
+    const std::shared_ptr<Cluster>& cluster,
+    const std::shared_ptr<Instruments>& instruments) {
+  std::vector<int> everyone(cluster->size());
+  std::iota(everyone.begin(), everyone.end(), 0);
+  const auto world = std::make_shared<Group>(everyone, /*is_world=*/true);
+  std::vector<BareRank> ranks(everyone.size());
+  const Lock lock = cluster->Acquire();
+  for (int rank : everyone) {
+    auto transport = std::make_unique<ThreadTransport>(cluster, world, rank);
+    if (instruments == nullptr) {
+      ranks[rank] = {std::move(transport), CreateHostDevice()};
+    } else {
+      ranks[rank] = {Instrument(std::move(transport), instruments),
+                     Instrument(CreateHostDevice(), rank, instruments)};
+    }
+  }
+  return ranks;
+}
+
+// Runs `body` on a thread for each rank, or on none.
+absl::Status RunThreads(Cluster& cluster, absl::FunctionRef<void(int)> body) {
+  absl::Status started;
+  std::vector<std::thread> threads;
+  threads.reserve(cluster.size());
+  // Holding the mutex keeps the threads back until all exist.
+  Lock gate = cluster.Acquire();
+  try {
+    for (int rank = 0; rank < cluster.size(); ++rank) {
+      threads.emplace_back([&, rank] {
+        Lock lock = cluster.Acquire();
+        if (!started.ok()) return;
+        cluster.scheduler().Begin(rank, lock);
+        lock.unlock();
+        body(rank);
+        lock.lock();
+        cluster.scheduler().End(rank);
+      });
+      cluster.rank(rank).thread = threads.back().get_id();
+    }
+  } catch (const std::system_error& error) {
+    started = absl::ResourceExhaustedError(
+        absl::StrCat("cannot start a thread for rank ", threads.size(), " of ",
+                     cluster.size(), ": ", error.what()));
+  }
+  if (started.ok()) cluster.scheduler().Supervise(gate);
+  gate.unlock();
+  for (std::thread& thread : threads) thread.join();
+  return started;
+}
+
+}  // namespace
+
+absl::Status Launch(int ranks, RankFunction fn, const SimOptions& options) {
+  TC_RETURN_IF_ERROR(Validate(ranks, options));
+  const std::shared_ptr<Cluster> cluster = MakeCluster(ranks, options);
+  std::shared_ptr<Instruments> instruments;
+  if (options.seed.has_value() || !options.faults.empty() ||
+      options.report != nullptr) {
+    instruments = std::make_shared<Instruments>(cluster, options);
+  }
+  std::vector<BareRank> bare = MakeRanks(cluster, instruments);
+  std::vector<absl::Status> results(ranks);
+  TC_RETURN_IF_ERROR(RunThreads(*cluster, [&](int rank) {
+    BareRank mine = std::move(bare[rank]);
+    results[rank] = CallAndCatch(fn, mine);
+    Retire(*cluster, rank, results[rank]);
+  }));
+  if (options.report != nullptr) *options.report = instruments->Report();
+  return RootCause(*cluster, results, options);
+}
+
+}  // namespace treecomm::internal
