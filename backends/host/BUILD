@@ -1,4 +1,4 @@
-load("//tools/build:defs.bzl", "tc_library")
+load("//tools/build:defs.bzl", "tc_library", "tc_test")
 
 tc_library(
     name = "host",
@@ -53,6 +53,22 @@ tc_library(
     deps = [
         ":element",
         "//core/backend",
+        "@highway//:hwy",
+    ],
+)
+
+tc_test(
+    name = "host_test",
+    srcs = [
+        "copy_test.cc",
+        "host_device_test.cc",
+        "reduce_test.cc",
+    ],
+    deps = [
+        ":host",
+        ":kernels",
+        ":vector_reduce",
+        "@abseil-cpp//absl/base:config",
         "@highway//:hwy",
     ],
 )

@@ -3,8 +3,8 @@
 #include <cstring>
 #include <utility>
 
-#include "treecomm/backends/host/kernels.h"
 #include "backends/host/pool.h"
+#include "treecomm/backends/host/kernels.h"
 
 namespace treecomm {
 namespace {

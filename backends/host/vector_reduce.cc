@@ -10,7 +10,7 @@
 // That leaves SSE2, AVX2 and AVX-512 on x86, and NEON on Arm. The loops wait
 // for memory, so further targets would only cost compile time.
 #ifndef HWY_DISABLED_TARGETS
-#define HWY_DISABLED_TARGETS                                            \
+#define HWY_DISABLED_TARGETS                                           \
   (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | \
    HWY_ALL_SVE | HWY_NEON_BF16 | HWY_RVV)
 #endif
@@ -348,8 +348,7 @@ constexpr Row FloatRow() {
 template <typename T>
 constexpr Row ComplexRow() {
   return {Loop<Same<T>, Step::kAdd>(2), Loop<Same<T>, Step::kAdd>(2),
-          VectorLoop{}, VectorLoop{},
-          Loop<Same<T>, Step::kMultiplyComplex>(2)};
+          VectorLoop{}, VectorLoop{}, Loop<Same<T>, Step::kMultiplyComplex>(2)};
 }
 
 constexpr VectorLoops kLoops = {

@@ -1,4 +1,4 @@
-load("//tools/build:defs.bzl", "tc_library")
+load("//tools/build:defs.bzl", "tc_library", "tc_test")
 
 tc_library(
     name = "backend",
@@ -22,4 +22,10 @@ tc_library(
         "@abseil-cpp//absl/time",
         "@abseil-cpp//absl/types:span",
     ],
+)
+
+tc_test(
+    name = "backend_test",
+    srcs = ["backend_test.cc"],
+    deps = [":backend"],
 )

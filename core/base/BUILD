@@ -1,18 +1,33 @@
-load("//tools/build:defs.bzl", "tc_library")
+load("//tools/build:defs.bzl", "tc_library", "tc_test")
 
 tc_library(
     name = "base",
-    srcs = ["rank_list.cc"],
+    srcs = [
+        "fingerprint.cc",
+        "rank_list.cc",
+    ],
     hdrs = [
+        "annotate.h",
+        "bytes.h",
+        "fingerprint.h",
         "limits.h",
+        "lru_cache.h",
         "rank_list.h",
         "status_macros.h",
     ],
     visibility = ["//core:after_base"],
     deps = [
+        "@abseil-cpp//absl/container:flat_hash_map",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings",
         "@abseil-cpp//absl/types:span",
+        "@xxhash",
     ],
+)
+
+tc_test(
+    name = "rank_list_test",
+    srcs = ["rank_list_test.cc"],
+    deps = [":base"],
 )

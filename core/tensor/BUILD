@@ -1,4 +1,4 @@
-load("//tools/build:defs.bzl", "tc_library")
+load("//tools/build:defs.bzl", "tc_library", "tc_test")
 
 tc_library(
     name = "tensor",
@@ -29,4 +29,10 @@ tc_library(
         "@abseil-cpp//absl/types:span",
         "@dlpack",
     ],
+)
+
+tc_test(
+    name = "tensor_test",
+    srcs = ["tensor_test.cc"],
+    deps = [":tensor"],
 )

@@ -16,10 +16,9 @@ namespace {
 
 // By DType.
 constexpr uint8_t kTypeCodes[kNumDTypes] = {
-    kDLBool,        kDLInt,   kDLInt,    kDLInt,   kDLInt,
-    kDLUInt,        kDLUInt,  kDLUInt,   kDLUInt,  kDLFloat8_e4m3fn,
-    kDLFloat8_e5m2, kDLFloat, kDLBfloat, kDLFloat, kDLFloat,
-    kDLComplex,     kDLComplex};
+    kDLBool,   kDLInt,   kDLInt,   kDLInt,           kDLInt,         kDLUInt,
+    kDLUInt,   kDLUInt,  kDLUInt,  kDLFloat8_e4m3fn, kDLFloat8_e5m2, kDLFloat,
+    kDLBfloat, kDLFloat, kDLFloat, kDLComplex,       kDLComplex};
 
 absl::StatusOr<DType> ImportDType(DLDataType type) {
   for (int i = 0; i < kNumDTypes && type.lanes == 1; ++i) {
@@ -55,8 +54,8 @@ absl::StatusOr<Tensor> Import(const DLTensor& from, bool read_only,
   TC_ASSIGN_OR_RETURN(DType dtype, ImportDType(from.dtype));
   TC_ASSIGN_OR_RETURN(Location location, ImportLocation(from.device));
   if (from.ndim < 0 || from.ndim > kMaxDims) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "a tensor has 0 to ", kMaxDims, " dims, not ", from.ndim));
+    return absl::InvalidArgumentError(
+        absl::StrCat("a tensor has 0 to ", kMaxDims, " dims, not ", from.ndim));
   }
   if (from.ndim > 0 && from.shape == nullptr) {
     return absl::InvalidArgumentError(
