@@ -1,0 +1,59 @@
+load("//tools/build:defs.bzl", "tc_library", "tc_test")
+
+# The suite on the backend that --//:backend chose.
+tc_test(
+    name = "conformance_test",
+    size = "medium",
+    main = False,
+    deps = [
+        "//backends",
+        "//tests/conformance:suite",
+    ],
+)
+
+tc_library(
+    name = "variant_world",
+    testonly = True,
+    srcs = ["variant_world.cc"],
+    deps = [
+        "//backends:world_api",
+        "//sim",
+        "@abseil-cpp//absl/status",
+    ],
+)
+
+# The suite on simulators that get the plans of other transports. Limits and closing do not depend
+# on plans. Each draws its own seeds.
+[
+    tc_test(
+        name = "conformance_%s_test" % variant,
+        size = "medium",
+        args = [
+            "--gtest_filter=-Limits.*:Closing.*:Errors.*",
+            "--first_seed=%d" % (1000 * (index + 1)),
+        ],
+        env = {"TREECOMM_TEST_VARIANT": variant},
+        main = False,
+        deps = [
+            ":variant_world",
+            "//tests/conformance:suite",
+        ],
+    )
+    for index, variant in enumerate([
+        "packed",
+        "direct",
+    ])
+]
+
+tc_test(
+    name = "allocation_test",
+    srcs = ["allocation_test.cc"],
+    # It replaces operator new, as sanitizers do.
+    tags = ["nosan"],
+    deps = [
+        "//core",
+        "//sim",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/strings",
+    ],
+)

@@ -1,0 +1,33 @@
+load("//tools/build:defs.bzl", "tc_library")
+
+# The whole suite, with its main(). A backend runs it by linking its own OpenWorld():
+#
+#   tc_test(name = "conformance_test", main = False, deps = [":world", "//tests/conformance:suite"])
+tc_library(
+    name = "suite",
+    testonly = True,
+    srcs = [
+        "check_call.cc",
+        "check_call.h",
+        "harness.cc",
+        "harness.h",
+        "main.cc",
+    ] + glob(["*_cases.cc"]),
+    # Cases are mostly literals, which take far longer to optimise than to run.
+    copts = [
+        "-O0",
+        "-U_FORTIFY_SOURCE",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//backends:world_api",
+        "//core",
+        "//tests/model",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/time",
+        "@googletest//:gtest",
+    ],
+    alwayslink = True,
+)

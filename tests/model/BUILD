@@ -1,0 +1,36 @@
+load("//tools/build:defs.bzl", "tc_library")
+
+tc_library(
+    name = "model",
+    testonly = True,
+    srcs = [
+        "arithmetic.cc",
+        "call.cc",
+        "generate.cc",
+        "invoke.cc",
+        "placed.cc",
+        "value.cc",
+    ],
+    hdrs = [
+        "arithmetic.h",
+        "call.h",
+        "generate.h",
+        "invoke.h",
+        "placed.h",
+        "random.h",
+        "value.h",
+    ],
+    # In every configuration: quick to compile, and quick enough under a sanitizer.
+    copts = ["-O1"],
+    visibility = ["//:__subpackages__"],
+    deps = [
+        "//core",
+        "//core/base",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/strings:str_format",
+        "@abseil-cpp//absl/types:span",
+    ],
+)
