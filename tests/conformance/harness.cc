@@ -43,7 +43,7 @@ void Rank::Fail(std::string_view message, CallSite site) {
 Tree Rank::Input(const Value& value, const PlaceOptions& options,
                  CallSite site) {
   const absl::StatusOr<Placed> placed =
-      Placed::Create(comm_, {&value, 1}, random_, options);
+      Placed::Create(comm_, {value}, random_, options);
   return ExpectOk(placed.status(), site) ? placed->trees()[0] : Tree();
 }
 

@@ -239,7 +239,7 @@ CONFORMANCE_CASE(Memory, PreparedCallsInterleave) {
   };
   Value mine = value(0);
   Placed input = me.Must(
-      Placed::Create(me.comm(), {&mine, 1}, me.random(), kWritableOnDevice));
+      Placed::Create(me.comm(), {mine}, me.random(), kWritableOnDevice));
   absl::StatusOr<Prepared> most =
       PrepareAllReduce(me.comm(), input.trees()[0], {.op = ReduceOp::kMax});
   if (!me.ExpectOk(most.status())) return;
@@ -249,7 +249,7 @@ CONFORMANCE_CASE(Memory, PreparedCallsInterleave) {
   if (!me.ExpectOk(ring.status())) return;
   for (int step = 1; step <= 3; ++step) {
     mine = value(step * (me.rank() + 1));
-    me.ExpectOk(input.Write(me.comm(), {&mine, 1}));
+    me.ExpectOk(input.Write(me.comm(), {mine}));
     me.ExpectOk(most->Run());
     me.ExpectValue(Broadcast(me.comm(), step), step);
     me.ExpectOk(ring->Run());

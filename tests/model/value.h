@@ -52,6 +52,7 @@ struct Value {
   Value(std::string string);
   Value(Array tensor);
   // NOLINTEND(google-explicit-constructor)
+  Value(const void*) = delete;  // It would become a bool.
 
   // Out of line, so that a file of literals compiles quickly.
   Value(const Value&);
