@@ -69,7 +69,7 @@ struct alignas(kAlignment) Block {
   Links by_age;
 };
 
-template <Links Block::*Member>
+template <Links Block::* Member>
 struct BlockList {
   void Push(Block* block) {
     block->*Member = {nullptr, newest};

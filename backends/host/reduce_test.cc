@@ -344,8 +344,11 @@ TEST(HostReduce, CombinesEveryPairOfFp8) {
 TEST(HostReduce, MatchesTheModelOnRandomCases) {
   std::mt19937_64 random(1);
   ForEachReduction([&](DType dtype, ReduceOp op, size_t parts) {
-    for (int num_sources : {0, 1, 2, 2, 2, 3, 3, 4, 7, 16, 17}) {
-      Case c = {dtype, op, {}, {}, 1, parts * (1 + random() % 300)};
+    for (int num_sources : {0, 1, 2, 2, 2, 3, 3, 8, 9, 16, 17}) {
+      // Nine sources take two groups, and here several blocks.
+      const size_t count =
+          (num_sources == 9 ? 17000 / DTypeSize(dtype) : 1) + random() % 300;
+      Case c = {dtype, op, {}, {}, 1, parts * count};
       const bool weighted = random() % 2 == 0;
       for (int s = 0; s < num_sources; ++s) {
         c.sources.push_back(RandomWords(dtype, c.words, random));

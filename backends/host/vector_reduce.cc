@@ -2,7 +2,9 @@
 
 #include "treecomm/backends/host/vector_reduce.h"
 
+#include <algorithm>
 #include <cmath>
+#include <limits>
 #include <type_traits>
 
 #include "treecomm/backends/host/element.h"
@@ -45,19 +47,21 @@ HWY_INLINE Vec<T> As(V vector) {
   return hn::BitCast(Tag<T>(), vector);
 }
 
+// Leaves only the one NaN. They are rare, so one test serves both vectors.
 template <typename V>
-HWY_INLINE V WithOneNan(V value) {
+HWY_INLINE void UnifyNans(V& a, V& b) {
   using T = hn::TFromV<V>;
   if constexpr (std::is_floating_point_v<T>) {
+    if (HWY_LIKELY(hn::AllFalse(Tag<T>(), hn::IsEitherNaN(a, b)))) return;
     const T nan = PlainFormat<T>::Store(std::numeric_limits<T>::quiet_NaN());
-    return hn::IfThenElse(hn::IsNaN(value), Splat(nan), value);
-  } else {
-    return value;
+    a = hn::IfThenElse(hn::IsNaN(a), Splat(nan), a);
+    b = hn::IfThenElse(hn::IsNaN(b), Splat(nan), b);
   }
 }
 
 // A codec is the vector form of a format in element.h. It loads elements of
 // type `In` into two vectors of `Lane`, and stores two such vectors as `Out`.
+// What it stores has been through UnifyNans.
 
 // Makes a codec of one that handles a single vector.
 template <typename Single>
@@ -98,7 +102,7 @@ struct Plain {
     }
   }
   static HWY_INLINE void Store(Vec<To> value, To* out) {
-    hn::StoreU(WithOneNan(value), Tag<To>(), out);
+    hn::StoreU(value, Tag<To>(), out);
   }
 };
 
@@ -167,8 +171,7 @@ struct Float16 {
                          hn::BitCast(Halves(), hn::LoadU(Bits(), in)));
   }
   static HWY_INLINE void Store(Vec<float> value, Out* out) {
-    hn::StoreU(hn::BitCast(Bits(), hn::DemoteTo(Halves(), WithOneNan(value))),
-               Bits(), out);
+    hn::StoreU(hn::BitCast(Bits(), hn::DemoteTo(Halves(), value)), Bits(), out);
   }
 };
 #else
@@ -181,7 +184,6 @@ struct BFloat16 {
   using In = uint16_t;
   using Lane = float;
   using Out = uint16_t;
-  using F = Element<DType::kBF16>;
 
   static HWY_INLINE void Load(const In* in, Vec<float>& even, Vec<float>& odd) {
     const auto pairs = As<uint32_t>(hn::LoadU(Tag<In>(), in));
@@ -197,14 +199,7 @@ struct BFloat16 {
     // Up if more than half is dropped, or half and what is kept is odd.
     const auto one = Splat<Out>(1);
     const auto up = hn::Gt(hn::OrAnd(dropped, kept, one), Splat<Out>(0x8000));
-    const auto rounded = hn::IfThenElse(up, hn::Add(kept, one), kept);
-    // A NaN was loaded or is quiet, so it shows in the kept bits.
-    const auto is_nan = hn::RebindMask(
-        Tag<Out>(),
-        hn::Gt(As<int16_t>(hn::And(kept, Splat<Out>(F::kMagnitude))),
-               Splat<int16_t>(F::kOverflow)));
-    hn::StoreU(hn::IfThenElse(is_nan, Splat<Out>(F::kNan), rounded), Tag<Out>(),
-               out);
+    hn::StoreU(hn::MaskedAddOr(kept, up, kept, one), Tag<Out>(), out);
   }
 };
 
@@ -230,89 +225,160 @@ HWY_INLINE V Combine(V so_far, V term) {
   }
 }
 
-// What turns a sum into a mean, less the steps that would change no bit.
+// The last step of a mean.
 template <typename T>
-class Averaging {
+class Divisor {
  public:
-  Averaging(const Reduction& reduction, const ReduceSource* sources) {
+  explicit Divisor(const Reduction& reduction) {
     if (reduction.op != ReduceOp::kMean) return;
-    for (uint32_t s = 0; s < reduction.num_sources; ++s) {
-      weighs_ |= sources[s].weight != 1;
-    }
     const T divisor = static_cast<T>(reduction.divisor);
     // A normal power of two has an exact inverse.
     const auto bits = BitsAs<hwy::MakeUnsigned<T>>(divisor);
     divides_ = (bits & hwy::MantissaMask<T>()) != 0 || !std::isnormal(divisor);
-    scales_ = true;
     operand_ = divides_ ? divisor : 1 / divisor;
   }
 
-  HWY_INLINE void Weigh(const ReduceSource& source, Vec<T>& a,
-                        Vec<T>& b) const {
-    if (!weighs_) return;
-    const Vec<T> weight = Splat(static_cast<T>(source.weight));
-    a = hn::Mul(a, weight);
-    b = hn::Mul(b, weight);
-  }
-
-  HWY_INLINE void Finish(Vec<T>& a, Vec<T>& b) const {
-    if (!scales_) return;
-    const Vec<T> operand = Splat(operand_);
-    if (divides_) {
-      a = hn::Div(a, operand);
-      b = hn::Div(b, operand);
-    } else {
-      a = hn::Mul(a, operand);
-      b = hn::Mul(b, operand);
-    }
-  }
+  bool divides() const { return divides_; }
+  T operand() const { return operand_; }
 
  private:
-  bool weighs_ = false;
-  bool scales_ = false;
   bool divides_ = false;
   T operand_ = 1;
 };
 
-template <typename T>
-struct NoAveraging {
-  NoAveraging(const Reduction&, const ReduceSource*) {}
-  HWY_INLINE void Weigh(const ReduceSource&, Vec<T>&, Vec<T>&) const {}
-  HWY_INLINE void Finish(Vec<T>&, Vec<T>&) const {}
-};
+template <typename Codec, bool Weighted = false>
+HWY_INLINE void LoadTerm(const std::byte* data, int64_t i,
+                         Vec<typename Codec::Lane>& a,
+                         Vec<typename Codec::Lane>& b,
+                         typename Codec::Lane weight = 1) {
+  Codec::Load(reinterpret_cast<const typename Codec::In*>(data) + i, a, b);
+  if constexpr (Weighted) {
+    a = hn::Mul(a, Splat(weight));
+    b = hn::Mul(b, Splat(weight));
+  }
+}
 
-// One pass over all the sources. Sums and means of floats share a loop.
-template <typename Codec, Step S>
+template <typename Codec>
+HWY_INLINE void StoreResult(Vec<typename Codec::Lane> a,
+                            Vec<typename Codec::Lane> b, std::byte* dst,
+                            int64_t i) {
+  UnifyNans(a, b);
+  Codec::Store(a, b, reinterpret_cast<typename Codec::Out*>(dst) + i);
+}
+
+int64_t CountLanes(const Reduction& reduction) {
+  return reduction.count * (IsComplex(reduction.dtype) ? 2 : 1);
+}
+
+// A CPU prefetches only a few streams. So sources are read in groups, a block
+// at a time, and partial results wait in the L1 cache.
+constexpr int64_t kGroupSources = 8;
+constexpr int64_t kBlockBytes = 16 << 10;
+
+template <typename Codec, Step S, bool Weighted = false>
 void Run(const Reduction& reduction, const ReduceSource* sources) {
-  using In = typename Codec::In;
   using Lane = typename Codec::Lane;
-  const std::conditional_t<S == Step::kAdd && std::is_floating_point_v<Lane>,
-                           Averaging<Lane>, NoAveraging<Lane>>
-      averaging(reduction, sources);
-  const int64_t count = reduction.count * (IsComplex(reduction.dtype) ? 2 : 1);
-  const ReduceSource first = sources[0];
-  const ReduceSource* const end = sources + reduction.num_sources;
-  auto* const out = reinterpret_cast<typename Codec::Out*>(reduction.dst);
-  for (int64_t i = 0; i < count; i += 2 * kLanes<Lane>) {
-    Vec<Lane> a, b;
-    Codec::Load(reinterpret_cast<const In*>(first.data) + i, a, b);
-    averaging.Weigh(first, a, b);
-    for (const ReduceSource* source = sources + 1; source != end; ++source) {
-      Vec<Lane> next_a, next_b;
-      Codec::Load(reinterpret_cast<const In*>(source->data) + i, next_a,
-                  next_b);
-      averaging.Weigh(*source, next_a, next_b);
-      a = Combine<S>(a, next_a);
-      b = Combine<S>(b, next_b);
+  constexpr int64_t kBlock = kBlockBytes / sizeof(Lane);
+  const Tag<Lane> tag;
+  const Divisor<std::conditional_t<std::is_same_v<Lane, float>, float, double>>
+      divisor(reduction);
+  const int64_t count = CountLanes(reduction);
+  const int64_t num_sources = reduction.num_sources;
+  std::byte* const dst = reduction.dst;
+  HWY_ALIGN Lane partial[kBlock];
+  for (int64_t block = 0; block < count; block += kBlock) {
+    const int64_t size = std::min(kBlock, count - block);
+    for (int64_t first = 0; first < num_sources; first += kGroupSources) {
+      const ReduceSource* const group = sources + first;
+      const int64_t members = std::min(kGroupSources, num_sources - first);
+      Lane weights[kGroupSources] = {};
+      for (int64_t s = 0; Weighted && s < members; ++s) {
+        weights[s] = static_cast<Lane>(group[s].weight);
+      }
+      for (int64_t i = 0; i < size; i += 2 * kLanes<Lane>) {
+        Vec<Lane> a, b;
+        LoadTerm<Codec, Weighted>(group[0].data, block + i, a, b, weights[0]);
+        if (first > 0) {
+          a = Combine<S>(hn::Load(tag, partial + i), a);
+          b = Combine<S>(hn::Load(tag, partial + i + kLanes<Lane>), b);
+        }
+        for (int64_t s = 1; s < members; ++s) {
+          Vec<Lane> c, d;
+          LoadTerm<Codec, Weighted>(group[s].data, block + i, c, d, weights[s]);
+          a = Combine<S>(a, c);
+          b = Combine<S>(b, d);
+        }
+        if (first + members < num_sources) {
+          hn::Store(a, tag, partial + i);
+          hn::Store(b, tag, partial + i + kLanes<Lane>);
+          continue;
+        }
+        if constexpr (S == Step::kAdd && std::is_floating_point_v<Lane>) {
+          const Vec<Lane> operand = Splat(divisor.operand());
+          a = divisor.divides() ? hn::Div(a, operand) : hn::Mul(a, operand);
+          b = divisor.divides() ? hn::Div(b, operand) : hn::Mul(b, operand);
+        }
+        StoreResult<Codec>(a, b, dst, block + i);
+      }
     }
-    averaging.Finish(a, b);
-    Codec::Store(a, b, out + i);
+  }
+}
+
+// The commonest reduction, with nothing left to decide in the loop.
+template <typename Codec, bool Scaled>
+void AddPair(const Reduction& reduction, const std::byte* first,
+             const std::byte* second, typename Codec::Lane scale) {
+  using Lane = typename Codec::Lane;
+  const int64_t count = CountLanes(reduction);
+  std::byte* const dst = reduction.dst;
+  for (int64_t i = 0; i < count; i += 2 * kLanes<Lane>) {
+    Vec<Lane> a, b, c, d;
+    LoadTerm<Codec>(first, i, a, b);
+    LoadTerm<Codec>(second, i, c, d);
+    a = hn::Add(a, c);
+    b = hn::Add(b, d);
+    if constexpr (Scaled) {
+      a = hn::Mul(a, Splat(scale));
+      b = hn::Mul(b, Splat(scale));
+    }
+    StoreResult<Codec>(a, b, dst, i);
+  }
+}
+
+// A sum or a mean of floats, less the steps that would change no bit.
+template <typename Codec>
+void Add(const Reduction& reduction, const ReduceSource* sources) {
+  if (reduction.op == ReduceOp::kMean) {
+    for (uint32_t s = 0; s < reduction.num_sources; ++s) {
+      if (sources[s].weight != 1) {
+        return Run<Codec, Step::kAdd, true>(reduction, sources);
+      }
+    }
+  }
+  const Divisor<typename Codec::Lane> divisor(reduction);
+  if (reduction.num_sources != 2 || divisor.divides()) {
+    Run<Codec, Step::kAdd>(reduction, sources);
+  } else if (divisor.operand() == 1) {
+    AddPair<Codec, false>(reduction, sources[0].data, sources[1].data, 1);
+  } else {
+    AddPair<Codec, true>(reduction, sources[0].data, sources[1].data,
+                         divisor.operand());
   }
 }
 
 template <typename Codec, Step S>
 constexpr VectorLoop Loop(int lanes_per_element = 1) {
-  return {&Run<Codec, S>, 2 * kLanes<typename Codec::Lane> / lanes_per_element};
+  using Lane = typename Codec::Lane;
+  const int64_t step = 2 * kLanes<Lane> / lanes_per_element;
+  if constexpr (S != Step::kAdd || std::is_integral_v<Lane>) {
+    return {&Run<Codec, S>, step};
+  } else if constexpr (std::is_same_v<Lane, double> &&
+                       std::is_integral_v<typename Codec::In>) {
+    // A mean of integers is too rare to compile four loops for.
+    return {&Run<Codec, S, true>, step};
+  } else {
+    return {&Add<Codec>, step};
+  }
 }
 
 // Rows list sum, mean, min, max and prod.

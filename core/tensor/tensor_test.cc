@@ -186,24 +186,13 @@ TEST_F(DLPack, ReadsFlagsAndDevices) {
 TEST_F(DLPack, RefusesWhatItCannotViewAndStillDeletes) {
   using Managed = DLManagedTensorVersioned;
   const std::pair<void (*)(Managed&), const char*> faults[] = {
-      {[](Managed& m) {
-         m.version = {2, 1};
-       },
-       "version 2.1"},
+      {[](Managed& m) { m.version = {2, 1}; }, "version 2.1"},
       {[](Managed& m) { m.dl_tensor.dtype.lanes = 4; }, "4 lane"},
       {[](Managed& m) { m.dl_tensor.dtype.bits = 4; }, "4 bits"},
-      {[](Managed& m) {
-         m.dl_tensor.dtype = {kDLFloat8_e4m3fnuz, 8, 1};
-       },
+      {[](Managed& m) { m.dl_tensor.dtype = {kDLFloat8_e4m3fnuz, 8, 1}; },
        "code 11"},
-      {[](Managed& m) {
-         m.dl_tensor.device = {kDLMetal, 0};
-       },
-       "type 8"},
-      {[](Managed& m) {
-         m.dl_tensor.device = {kDLCUDA, 65536};
-       },
-       "65536"},
+      {[](Managed& m) { m.dl_tensor.device = {kDLMetal, 0}; }, "type 8"},
+      {[](Managed& m) { m.dl_tensor.device = {kDLCUDA, 65536}; }, "65536"},
       {[](Managed& m) { m.dl_tensor.ndim = -1; }, "not -1"},
       {[](Managed& m) { m.dl_tensor.ndim = 65; }, "not 65"},
       {[](Managed& m) { m.dl_tensor.shape = nullptr; }, "null shape"},
