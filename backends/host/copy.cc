@@ -2,13 +2,12 @@
 // dim that moves least in the destination; its rows are the one that moves
 // least in the source, if that is another, and else the next dim out.
 //
-// The vectors here are the 16 bytes that every CPU has. Wider ones gain little
-// while waiting for memory.
+// The vectors here are the 16 bytes that every CPU has, so nothing is
+// dispatched at run time.
 
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <utility>
 
 #include "hwy/highway.h"
 #include "treecomm/backends/host/kernels.h"
@@ -203,12 +202,29 @@ HWY_NOINLINE void CopyColumns(const Plane plane) {
   CopyRows<N>(rows_are_few ? plane : plane.Flipped());
 }
 
+// Asks for `lines` stretches of `size` steps each. They are too short for the
+// CPU to see coming. Inlined, because GCC drops calls that only prefetch.
+HWY_INLINE void Prefetch(const std::byte* first, int64_t lines,
+                         int64_t line_stride, int64_t size, int64_t stride) {
+  const int64_t skip = std::max<int64_t>(
+      kCacheLineBytes / std::max<int64_t>(std::abs(stride), 1), 1);
+  for (int64_t line = 0; line < lines; ++line) {
+    for (int64_t i = 0; i < size; i += skip) {
+      __builtin_prefetch(first + line * line_stride + i * stride, 0, 2);
+    }
+  }
+}
+
 // Goes through a buffer, so that each side is walked along its cache lines.
 // Otherwise strides that are powers of two put all lines in one cache set.
 template <int N>
 HWY_NOINLINE void CopyTileBuffered(const Plane& tile) {
   alignas(kCacheLineBytes) std::byte buffer[kTileBytes];
   const int64_t row_bytes = tile.cols.size * tile.run_bytes;
+  Prefetch(tile.src, tile.cols.size, tile.cols.src_stride, tile.rows.size,
+           tile.rows.src_stride);
+  Prefetch(tile.dst, tile.rows.size, tile.rows.dst_stride, tile.cols.size,
+           tile.cols.dst_stride);
   Plane in = tile;
   in.dst = buffer;
   in.rows.dst_stride = row_bytes;

@@ -20,7 +20,8 @@
 #include "treecomm/core/tensor/reduce_op.h"
 
 #ifdef __CUDACC__
-#define TC_HOST_DEVICE __host__ __device__
+// A real call would put the caller's captures on the GPU's stack.
+#define TC_HOST_DEVICE __host__ __device__ __attribute__((always_inline))
 // Lets the template that follows call a functor that is for one side only.
 #define TC_EITHER_SIDE _Pragma("nv_exec_check_disable")
 #else

@@ -345,10 +345,7 @@ TEST(HostReduce, MatchesTheModelOnRandomCases) {
   std::mt19937_64 random(1);
   ForEachReduction([&](DType dtype, ReduceOp op, size_t parts) {
     for (int num_sources : {0, 1, 2, 2, 2, 3, 3, 8, 9, 16, 17}) {
-      // Nine sources take two groups, and here several blocks.
-      const size_t count =
-          (num_sources == 9 ? 17000 / DTypeSize(dtype) : 1) + random() % 300;
-      Case c = {dtype, op, {}, {}, 1, parts * count};
+      Case c = {dtype, op, {}, {}, 1, parts * (1 + random() % 300)};
       const bool weighted = random() % 2 == 0;
       for (int s = 0; s < num_sources; ++s) {
         c.sources.push_back(RandomWords(dtype, c.words, random));
@@ -362,6 +359,18 @@ TEST(HostReduce, MatchesTheModelOnRandomCases) {
       ExpectModel(c);
     }
   });
+}
+
+TEST(HostReduce, CarriesPartialResultsAcrossGroupsAndBlocks) {
+  std::mt19937_64 random(5);
+  for (DType dtype : {DType::kBF16, DType::kF64, DType::kI32}) {
+    Case c = {dtype, ReduceOp::kMean, {}, {}, 7, 8300, IsFloat(dtype) ? 9 : -1};
+    for (int s = 0; s < 10; ++s) {
+      c.sources.push_back(RandomWords(dtype, c.words, random));
+      c.weights.push_back(0.1 * (s + 1));
+    }
+    ExpectModel(c);
+  }
 }
 
 TEST(HostReduce, HandlesEveryTail) {

@@ -113,15 +113,12 @@ TEST(Tensor, ViewsShareMemoryAndItsOwner) {
   EXPECT_EQ(Read(Matrix().Slice(1, 2, 2, -2)), Ints({2, 0, 5, 3}));
   EXPECT_EQ(Read(Matrix().Slice(0, 1, 1, kHuge)), Ints({3, 4, 5}));
   EXPECT_EQ(Matrix().Slice(1, 3, 0)->ToString(), "i32[2,0]");
+  EXPECT_EQ(Matrix().Slice(0, 0, 0)->Slice(1, 2, 2, -2)->ToString(),
+            "i32[0,2]");
   EXPECT_TRUE(Says(Matrix().Slice(1, 1, 3), "not a slice of dim 1"));
   EXPECT_TRUE(Says(Matrix().Slice(1, 0, 2, -1), "not a slice"));
   EXPECT_TRUE(Says(Matrix().Slice(1, 0, 2, 0), "not a slice"));
   EXPECT_TRUE(Says(Matrix().Slice(1, 0, 3, kHuge), "not a slice"));
-}
-
-TEST(Tensor, SlicesAnEmptyTensorWithAnyStep) {
-  const Tensor empty = Tensor::Zeros(DType::kU8, {0, 5}).value();
-  EXPECT_EQ(empty.Slice(1, 4, 2, -4)->ToString(), "u8[0,2]");
 }
 
 TEST(Tensor, SaysWhyItCannotBeRead) {
