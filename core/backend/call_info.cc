@@ -12,8 +12,9 @@ Deadline Deadline::After(absl::Duration timeout) {
   Deadline deadline;
   if (timeout >= kForever) return deadline;
   deadline.timeout_ = timeout;
-  deadline.when_ = Clock::now() + std::chrono::nanoseconds(absl::ToInt64Nanoseconds(
-                                      std::max(timeout, absl::ZeroDuration())));
+  deadline.when_ =
+      Clock::now() + std::chrono::nanoseconds(absl::ToInt64Nanoseconds(
+                         std::max(timeout, absl::ZeroDuration())));
   return deadline;
 }
 

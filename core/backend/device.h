@@ -11,6 +11,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -70,6 +71,11 @@ class Device {
 
   // Holds `memory` until the work enqueued so far is done.
   virtual void Retain(std::shared_ptr<const void> memory) = 0;
+
+  // For profilers. A device that is not the host gets these, properly nested,
+  // around each call and each of its phases. `name` is of static lifetime.
+  virtual void BeginRange(std::string_view /*name*/) {}
+  virtual void EndRange() {}
 };
 
 }  // namespace treecomm

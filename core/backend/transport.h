@@ -14,6 +14,7 @@
 #ifndef TREECOMM_CORE_BACKEND_TRANSPORT_H_
 #define TREECOMM_CORE_BACKEND_TRANSPORT_H_
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -81,6 +82,14 @@ class Transport {
   virtual int rank() const = 0;
   virtual int size() const = 0;
   virtual TransportTraits traits() const = 0;
+
+  // For traces: this rank's number before any Split, and a monotonic clock in
+  // nanoseconds.
+  virtual int world_rank() const { return rank(); }
+  virtual int64_t Now() const {
+    return std::chrono::nanoseconds(Deadline::Clock::now().time_since_epoch())
+        .count();
+  }
 
   // Control: gives every rank each rank's slot. `mine` has 1 to `capacity`
   // bytes. `capacity` is a multiple of 16, and the same in every call on every

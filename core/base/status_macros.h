@@ -8,10 +8,10 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
-#define TC_RETURN_IF_ERROR(...)                                  \
-  do {                                                           \
-    if (absl::Status tc_status = (__VA_ARGS__); !tc_status.ok()) \
-      [[unlikely]] return tc_status;                             \
+#define TC_RETURN_IF_ERROR(...)                                               \
+  do {                                                                        \
+    if (absl::Status tc_status = (__VA_ARGS__); !tc_status.ok()) [[unlikely]] \
+      return tc_status;                                                       \
   } while (false)
 
 // TC_ASSIGN_OR_RETURN(Tree tree, Decode(bytes));

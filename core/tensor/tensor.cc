@@ -138,11 +138,11 @@ absl::StatusOr<Tensor> Tensor::Slice(int dim, int64_t start, int64_t size,
   TC_ASSIGN_OR_RETURN(int d, internal::ResolveDim(dim, ndim_));
   const int64_t length = shape()[d];
   int64_t last = 0;
-  const bool inside = size == 0
-                          ? start >= 0 && start <= length
-                          : size > 0 && start >= 0 && start < length &&
-                                !__builtin_mul_overflow(size - 1, step, &last) &&
-                                last >= -start && last < length - start;
+  const bool inside =
+      size == 0 ? start >= 0 && start <= length
+                : size > 0 && start >= 0 && start < length &&
+                      !__builtin_mul_overflow(size - 1, step, &last) &&
+                      last >= -start && last < length - start;
   if (!inside || step == 0) {
     return absl::InvalidArgumentError(
         absl::StrCat(size, " entries from ", start, " in steps of ", step,

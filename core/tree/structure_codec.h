@@ -1,0 +1,40 @@
+// A structure on the wire: the counts of its nodes and leaves, then each node
+// in pre-order as
+//
+//   type     a byte: 0-2 dict, list, tuple; 3 + Leaf::Kind; 10 + DType.
+//            0x80 is added if a tag follows, and 0x40 if a key does.
+//   key      a varint 2 * length + 1 and the text, or 0 and eight bytes
+//   tag      a varint length and the text
+//   children a varint count, for a container
+
+#ifndef TREECOMM_CORE_TREE_STRUCTURE_CODEC_H_
+#define TREECOMM_CORE_TREE_STRUCTURE_CODEC_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "treecomm/core/base/bytes.h"
+#include "treecomm/core/base/fingerprint.h"
+#include "treecomm/core/tree/structure.h"
+
+namespace treecomm::internal {
+
+std::string EncodeStructure(absl::Span<const Node> nodes);
+
+// Checks `bytes`, and the limits, before anything is sized by them.
+absl::StatusOr<StructurePtr> DecodeStructure(ByteSpan bytes);
+
+// Of the nodes in `order`, without tags. Without `value_types`, all leaves that
+// are not tensors count as null.
+Fingerprint FingerprintNodes(absl::Span<const Node> nodes,
+                             absl::Span<const uint32_t> order,
+                             bool value_types);
+
+// The error for bytes that no rank would send.
+absl::Status Malformed(std::string_view what);
+
+}  // namespace treecomm::internal
+
+#endif  // TREECOMM_CORE_TREE_STRUCTURE_CODEC_H_
