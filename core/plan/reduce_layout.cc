@@ -1,0 +1,92 @@
+#include "treecomm/core/plan/reduce_layout.h"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "treecomm/core/base/bytes.h"
+#include "treecomm/core/plan/packing.h"
+
+namespace treecomm::internal {
+namespace {
+
+int64_t BytesOf(const ReduceTensor& tensor) {
+  return tensor.count * DTypeSize(tensor.dtype);
+}
+
+// Wider elements first, so that packed inputs are aligned.
+auto KindOf(const ReduceTensor& tensor) {
+  return std::tuple(-DTypeSize(tensor.dtype), tensor.dtype, tensor.op,
+                    tensor.team);
+}
+
+}  // namespace
+
+ReduceLayout::ReduceLayout(std::vector<ReduceTensor> tensors_in,
+                           std::vector<std::vector<int>> teams_in,
+                           int64_t direct_bytes)
+    : tensors(std::move(tensors_in)),
+      teams(std::move(teams_in)),
+      flat_offsets(tensors.size()),
+      result_offsets(tensors.size()) {
+  int64_t total = 0;
+  for (uint32_t i = 0; i < tensors.size(); ++i) {
+    if (tensors[i].count > 0) order.push_back(i);
+    total += BytesOf(tensors[i]);
+  }
+  if (total <= kSmallReductionBytes) direct_bytes = kPackEverything;
+  const auto class_of = [&](uint32_t i) {
+    return PackClass(BytesOf(tensors[i]), direct_bytes);
+  };
+  std::sort(order.begin(), order.end(), [&](uint32_t a, uint32_t b) {
+    return std::tuple(KindOf(tensors[a]), class_of(a), a) <
+           std::tuple(KindOf(tensors[b]), class_of(b), b);
+  });
+
+  for (uint32_t position = 0; position < order.size(); ++position) {
+    const uint32_t i = order[position];
+    const ReduceTensor& tensor = tensors[i];
+    const bool large = class_of(i) == kLargeClass;
+    if (large || position == 0 ||
+        KindOf(tensors[order[position - 1]]) != KindOf(tensor)) {
+      segments.push_back(
+          {tensor.dtype, tensor.op, tensor.team, 0, flat_bytes, position, 0});
+      result_bytes =
+          AlignUp(result_bytes, large ? kLargeAlignment : kPackAlignment);
+    }
+    Segment& segment = segments.back();
+    segment.count += tensor.count;
+    ++segment.num_tensors;
+    flat_offsets[i] = flat_bytes;
+    result_offsets[i] = result_bytes;
+    flat_bytes += tensor.count * segment.in_size();
+    result_bytes += tensor.count * segment.out_size();
+  }
+}
+
+Operand ReduceLayout::Select(const Segment& segment, int64_t start,
+                             int64_t count, Space space, Plan& plan) const {
+  const auto start_of = [&](uint32_t i) {
+    return (flat_offsets[i] - segment.flat_offset) / segment.in_size();
+  };
+  const auto members =
+      absl::MakeConstSpan(order).subspan(segment.first, segment.num_tensors);
+  const auto* member = std::partition_point(
+      members.begin(), members.end(),
+      [&](uint32_t i) { return start_of(i) + tensors[i].count <= start; });
+  const int64_t size =
+      space == Space::kInput ? segment.in_size() : segment.out_size();
+  Operand operand = {static_cast<uint32_t>(plan.pieces.size()), 0};
+  for (const int64_t end = start + count; start < end; ++member) {
+    const int64_t skipped = start - start_of(*member);
+    const int64_t taken =
+        std::min(tensors[*member].count - skipped, end - start);
+    plan.pieces.push_back(
+        {space, *member, Piece::kWhole, skipped * size, taken * size});
+    ++operand.count;
+    start += taken;
+  }
+  return operand;
+}
+
+}  // namespace treecomm::internal

@@ -1,0 +1,64 @@
+// Orders the tensors of a reduction so that those reduced alike are adjacent,
+// in flat buffers and in the result. A run of them is then one reduction.
+
+#ifndef TREECOMM_CORE_PLAN_REDUCE_LAYOUT_H_
+#define TREECOMM_CORE_PLAN_REDUCE_LAYOUT_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "treecomm/core/plan/plan.h"
+#include "treecomm/core/tensor/reduce_op.h"
+
+namespace treecomm::internal {
+
+// A tree up to this size is gathered whole, and reduced by every rank.
+inline constexpr int64_t kSmallReductionBytes = int64_t{64} << 10;
+
+struct ReduceTensor {
+  DType dtype;
+  ReduceOp op;
+  int64_t count;
+  uint32_t team;  // The ranks that have it: an index into the teams.
+};
+
+struct ReduceLayout {
+  // Small tensors that are reduced alike, or one large tensor.
+  struct Segment {
+    int64_t in_size() const { return DTypeSize(dtype); }
+    int64_t out_size() const { return DTypeSize(ReducedDType(dtype, op)); }
+
+    DType dtype;
+    ReduceOp op;
+    uint32_t team;
+    int64_t count;
+    int64_t flat_offset;
+    uint32_t first;  // In `order`.
+    uint32_t num_tensors;
+  };
+
+  ReduceLayout(std::vector<ReduceTensor> tensors,
+               std::vector<std::vector<int>> teams, int64_t direct_bytes);
+
+  // Adds the pieces, in kInput or kOutput, of `count` elements of a segment
+  // from `start` on.
+  Operand Select(const Segment& segment, int64_t start, int64_t count,
+                 Space space, Plan& plan) const;
+
+  std::vector<ReduceTensor> tensors;
+  std::vector<std::vector<int>> teams;  // Each is sorted.
+  std::vector<Segment> segments;
+  std::vector<uint32_t> order;  // The tensors that have elements.
+
+  // By tensor: its place when all inputs are packed with no padding, and its
+  // place in the result's block.
+  std::vector<int64_t> flat_offsets;
+  std::vector<int64_t> result_offsets;
+  int64_t flat_bytes = 0;
+  int64_t result_bytes = 0;
+};
+
+}  // namespace treecomm::internal
+
+#endif  // TREECOMM_CORE_PLAN_REDUCE_LAYOUT_H_

@@ -1,0 +1,48 @@
+// A communicator's latest calls. Thread-safe, so that a watchdog can read it
+// while a call hangs.
+
+#ifndef TREECOMM_CORE_RUNTIME_HISTORY_H_
+#define TREECOMM_CORE_RUNTIME_HISTORY_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "treecomm/core/backend/call_info.h"
+
+namespace treecomm::internal {
+
+class History {
+ public:
+  static constexpr size_t kCapacity = 64;
+
+  void Begin(const CallInfo& call) {
+    const std::lock_guard lock(mutex_);
+    entries_[count_++ % kCapacity] = {call, std::nullopt};
+  }
+  void End(absl::StatusCode outcome) {
+    const std::lock_guard lock(mutex_);
+    entries_[(count_ - 1) % kCapacity].outcome = outcome;
+  }
+
+  // The latest `most` calls, oldest first, a line each.
+  std::string ToString(size_t most = kCapacity) const;
+
+ private:
+  struct Entry {
+    CallInfo call;
+    std::optional<absl::StatusCode> outcome;
+  };
+
+  mutable std::mutex mutex_;
+  std::array<Entry, kCapacity> entries_;
+  uint64_t count_ = 0;
+};
+
+}  // namespace treecomm::internal
+
+#endif  // TREECOMM_CORE_RUNTIME_HISTORY_H_

@@ -1,0 +1,70 @@
+// This rank's own tree, checked and encoded in one pass. Made to be reused.
+
+#ifndef TREECOMM_CORE_RUNTIME_INPUT_H_
+#define TREECOMM_CORE_RUNTIME_INPUT_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "absl/status/status.h"
+#include "treecomm/core/base/bytes.h"
+#include "treecomm/core/plan/packing.h"
+#include "treecomm/core/runtime/slot.h"
+#include "treecomm/core/tensor/tensor_access.h"
+#include "treecomm/core/tree/tree.h"
+
+namespace treecomm::internal {
+
+struct InputRules {
+  Location device;
+  // A prepared call reads its tensors in place, so they must be on the device.
+  bool prepares = false;
+  // Without an agreement, no plain value can travel.
+  bool unchecked = false;
+};
+
+class Input {
+ public:
+  // The rest is valid only if this is OK, and while `tree` lives.
+  absl::Status Read(const Tree& tree, const InputRules& rules);
+
+  const Tree& tree() const { return *tree_; }
+  ByteSpan shapes() const { return shapes_.bytes(); }
+  ByteSpan values() const { return values_.bytes(); }
+  int64_t payload_bytes() const { return payload_bytes_; }
+  bool all_on_host() const { return all_on_host_; }
+  bool all_on_device() const { return all_on_device_; }
+  bool all_contiguous() const { return all_contiguous_; }
+
+  // Has the statement describe the tree.
+  void Describe(Statement& statement) const;
+
+  // Packs host tensors in the order of BlockLayout.
+  void Pack(std::byte* payload) const;
+
+ private:
+  const Tree* tree_ = nullptr;
+  ByteWriter shapes_;
+  ByteWriter values_;
+  BlockLayout layout_;
+  int64_t payload_bytes_ = 0;
+  bool all_on_host_ = true;
+  bool all_on_device_ = true;
+  bool all_contiguous_ = true;
+};
+
+// Writes the elements of a host tensor in row-major order.
+inline void PackHostTensor(const Tensor& tensor, std::byte* dst) {
+  if (!tensor.is_contiguous()) [[unlikely]] {
+    TensorAccess::CopyElementsTo(tensor, dst);
+  } else if (tensor.num_bytes() == sizeof(float)) {  // Most metrics.
+    std::memcpy(dst, tensor.data(), sizeof(float));
+  } else if (tensor.num_bytes() > 0) {
+    std::memcpy(dst, tensor.data(), tensor.num_bytes());
+  }
+}
+
+}  // namespace treecomm::internal
+
+#endif  // TREECOMM_CORE_RUNTIME_INPUT_H_
