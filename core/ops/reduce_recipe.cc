@@ -1,0 +1,183 @@
+#include "treecomm/core/ops/reduce_recipe.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "treecomm/core/base/status_macros.h"
+#include "treecomm/core/ops/reduce_values.h"
+#include "treecomm/core/plan/reduce_plan.h"
+#include "treecomm/core/tree/tree_access.h"
+
+namespace treecomm::internal {
+namespace {
+
+using SubtreeOp = std::pair<Path, ReduceOp>;
+
+// A path then comes after every path above it.
+std::vector<const SubtreeOp*> SortedSubtreeOps(const ReduceOptions& options) {
+  std::vector<const SubtreeOp*> sorted;
+  sorted.reserve(options.subtree_ops.size());
+  for (const SubtreeOp& entry : options.subtree_ops) sorted.push_back(&entry);
+  std::sort(sorted.begin(), sorted.end(),
+            [](const SubtreeOp* a, const SubtreeOp* b) { return *a < *b; });
+  return sorted;
+}
+
+uint32_t BackendDTypes(Summation summation, const TransportTraits& traits) {
+  uint32_t allowed = 0;
+  for (int i = 0; i < kNumDTypes; ++i) {
+    const auto dtype = static_cast<DType>(i);
+    const bool half = dtype == DType::kF16 || dtype == DType::kBF16;
+    if (IsInteger(dtype) || dtype == DType::kF32 || dtype == DType::kF64 ||
+        (half && summation == Summation::kFastHalves)) {
+      allowed |= 1U << i;
+    }
+  }
+  return summation == Summation::kDeterministic
+             ? 0
+             : allowed & traits.summable_dtypes;
+}
+
+}  // namespace
+
+absl::Status CheckReduceOptions(const ReduceOptions& options) {
+  bool known = static_cast<int>(options.op) < kNumReduceOps &&
+               options.missing <= Missing::kSkip &&
+               options.summation <= Summation::kFastHalves;
+  bool has_mean = options.op == ReduceOp::kMean;
+  for (const auto& [path, op] : options.subtree_ops) {
+    known &= static_cast<int>(op) < kNumReduceOps;
+    has_mean |= op == ReduceOp::kMean;
+  }
+  if (!known) {
+    return absl::InvalidArgumentError(
+        "op, missing or summation is none of its enum's values");
+  }
+  if (!options.weight) return absl::OkStatus();
+  if (!std::isfinite(*options.weight) || *options.weight < 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("weight is ", *options.weight,
+                     ", but must be finite and not negative"));
+  }
+  if (!has_mean) return absl::InvalidArgumentError("a weight needs a mean");
+  return absl::OkStatus();
+}
+
+std::string DescribeSubtreeOps(const ReduceOptions& options) {
+  if (options.subtree_ops.empty()) return "none";
+  std::string text;
+  ByteWriter exact;  // The text cuts long keys short.
+  for (const SubtreeOp* entry : SortedSubtreeOps(options)) {
+    absl::StrAppend(&text, text.empty() ? "" : " and ",
+                    ReduceOpName(entry->second), " at ",
+                    PathToString(entry->first));
+    for (const Key& key : entry->first) {
+      if (key.text().size() > kMaxQuotedBytes) exact.Text(key.text());
+    }
+  }
+  if (exact.size() > 0)
+    absl::StrAppend(&text, " #", absl::Hex(FingerprintOf(exact.bytes()).low));
+  return text;
+}
+
+absl::StatusOr<std::vector<ReduceOp>> ResolveOps(const Tree& tree,
+                                                 const ReduceOptions& options) {
+  const Structure& structure = TreeAccess::structure(tree);
+  std::vector<ReduceOp> ops(tree.leaves().size(), options.op);
+  const SubtreeOp* previous = nullptr;
+  for (const SubtreeOp* entry : SortedSubtreeOps(options)) {
+    const auto& [path, op] = *entry;
+    if (previous != nullptr && previous->first == path &&
+        previous->second != op) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("subtree_ops has two ops for ", PathToString(path)));
+    }
+    previous = entry;
+    const auto [node, depth] = structure.Descend(path);
+    if (depth == path.size()) {
+      std::fill_n(ops.begin() + structure.nodes()[node].first_leaf,
+                  structure.nodes()[node].num_leaves, op);
+    } else if (options.missing != Missing::kSkip) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("subtree_ops names ", PathToString(path),
+                       ", which is not in the tree"));
+    }
+  }
+  for (LeafRef ref : structure.index().tensors) {
+    if (CanReduce(ref.type.dtype, ops[ref.index])) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("the leaf at ", NameOfLeaf(tree, ref.index), " is ",
+                     DTypeName(ref.type.dtype), ", which has no ",
+                     ReduceOpName(ops[ref.index])));
+  }
+  return ops;
+}
+
+Teams Teams::Everyone(const Tree& tree, int ranks) {
+  Teams teams = {{std::vector<int>(ranks)},
+                 std::vector<uint32_t>(IndexOf(tree).tensors.size())};
+  std::iota(teams.members[0].begin(), teams.members[0].end(), 0);
+  return teams;
+}
+
+absl::StatusOr<ReduceRecipe> ReduceRecipe::Make(const Tree& tree, Teams teams,
+                                                const ReduceOptions& options,
+                                                std::optional<int> root,
+                                                const Topology& topology) {
+  TC_ASSIGN_OR_RETURN(std::vector<ReduceOp> ops, ResolveOps(tree, options));
+  std::vector<ReduceTensor> tensors;
+  for (LeafRef ref : IndexOf(tree).tensors) {
+    tensors.push_back({ref.type.dtype, ops[ref.index],
+                       TensorAt(tree, ref).num_elements(),
+                       teams.of_tensor[tensors.size()]});
+  }
+  ReduceRecipe recipe(std::move(ops),
+                      {std::move(tensors), std::move(teams.members),
+                       topology.traits.direct_bytes});
+  recipe.result_structure_ = Retype(
+      TreeAccess::shared_structure(tree), [&](uint32_t leaf, LeafType type) {
+        const ReduceOp op = recipe.op(leaf);
+        if (type.kind != Leaf::Kind::kTensor)
+          return LeafType{ReducedKind(type.kind, op)};
+        return LeafType{type.kind, ReducedDType(type.dtype, op)};
+      });
+  recipe.root_ = root;
+  recipe.backend_dtypes_ = BackendDTypes(options.summation, topology.traits);
+  recipe.ranks_ = topology.size;
+  return recipe;
+}
+
+Schema ReduceRecipe::NewResult(const Tree& tree) const {
+  std::vector<Leaf> leaves(tree.leaves().size());
+  const ReduceTensor* entry = layout_.tensors.data();
+  for (LeafRef ref : result_structure_->index().tensors) {
+    leaves[ref.index].emplace<Tensor>(
+        TensorAccess::unchecked(), ref.type.dtype, TensorAt(tree, ref).shape(),
+        entry++->count * DTypeSize(ref.type.dtype));
+  }
+  return TreeAccess::Make(result_structure_, std::move(leaves));
+}
+
+const Plan& ReduceRecipe::LocalPlan() {
+  if (!local_plan_) local_plan_ = PlanLocalReduction(layout_);
+  return *local_plan_;
+}
+
+const Plan& ReduceRecipe::ExchangePlan(bool weighted,
+                                       const Topology& topology) {
+  std::optional<Plan>& plan = exchange_plans_[weighted ? 1 : 0];
+  if (!plan)
+    plan = PlanReduction(layout_, {root_, backend_dtypes_, weighted}, topology);
+  return *plan;
+}
+
+int64_t ReduceRecipe::Footprint() const {
+  // A node and a few pieces for each leaf; a few messages for each rank.
+  constexpr int64_t kBytesPerEntry = 400;
+  return kBytesPerEntry * (std::ssize(result_structure_->nodes()) + ranks_);
+}
+
+}  // namespace treecomm::internal

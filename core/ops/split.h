@@ -1,0 +1,32 @@
+// Divides a communicator into smaller ones.
+//
+//   absl::StatusOr<std::optional<Communicator>> row = Split(comm, comm.rank() /
+//   8);
+//
+// Ranks of one colour form a group, ordered by key and then by their old rank.
+// A rank with no colour gets none. The new communicator has this one's options
+// and device, counters of its own, and may outlive it.
+
+#ifndef TREECOMM_CORE_OPS_SPLIT_H_
+#define TREECOMM_CORE_OPS_SPLIT_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "treecomm/core/runtime/communicator.h"
+
+namespace treecomm {
+
+struct SplitOptions {
+  int64_t key = 0;
+  Timeout timeout = {};
+};
+
+absl::StatusOr<std::optional<Communicator>> Split(
+    Communicator& comm, std::optional<int64_t> color,
+    const SplitOptions& options = {}, CallSite site = {});
+
+}  // namespace treecomm
+
+#endif  // TREECOMM_CORE_OPS_SPLIT_H_
