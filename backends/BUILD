@@ -5,10 +5,11 @@ tc_library(
     name = "backends",
     hdrs = ["world.h"],
     visibility = ["//visibility:public"],
-    deps = [
-        ":world_api",
-        "//sim:world",
-    ],
+    deps = [":world_api"] + select({
+        "//:backend_is_mpi": ["//backends/mpi:world"],
+        "//:backend_is_nccl": ["//backends/nccl:world"],
+        "//:backend_is_sim": ["//sim:world"],
+    }),
 )
 
 # The interface alone, for the backends that implement it.

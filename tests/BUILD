@@ -57,3 +57,23 @@ tc_test(
         "@abseil-cpp//absl/strings",
     ],
 )
+
+# Too large to run by default. It runs on the backend that --//:backend chose.
+tc_test(
+    name = "huge_tensor_test",
+    size = "large",
+    srcs = ["huge_tensor_test.cc"],
+    main = False,
+    tags = [
+        "manual",
+        "nosan",
+    ],
+    deps = [
+        "//backends",
+        "//core",
+        "//core/base",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+    ],
+)

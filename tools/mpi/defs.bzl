@@ -15,11 +15,20 @@ def _launch(ctx):
             "@RANKS@": str(ctx.attr.ranks),
         },
     )
-    runfiles = program[DefaultInfo].default_runfiles if program else None
+    runfiles = ctx.runfiles(ctx.files.program + ctx.files.data).merge_all([
+        target[DefaultInfo].default_runfiles
+        for target in ctx.attr.data + ([program] if program else [])
+    ])
     return DefaultInfo(executable = script, runfiles = runfiles)
 
 _ATTRS = {
-    "program": attr.label(executable = True, cfg = "target", doc = "Else the first argument."),
+    "data": attr.label_list(allow_files = True),
+    "program": attr.label(
+        allow_files = True,
+        cfg = "target",
+        doc = "Else the first argument. A script is run once, and starts processes itself.",
+        executable = True,
+    ),
     "ranks": attr.int(default = 2, doc = "The number of processes."),
     "_mpi": attr.label(default = "@local_mpi//:mpi"),
     "_template": attr.label(default = ":launch.sh", allow_single_file = True),

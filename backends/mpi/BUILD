@@ -1,0 +1,85 @@
+load("//tools/build:defs.bzl", "tc_library")
+
+tc_library(
+    name = "mpi",
+    srcs = ["mpi_backend.cc"],
+    hdrs = ["mpi_backend.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":transport",
+        "//backends/host",
+        "//core",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/time",
+        "@local_mpi//:mpi",
+    ],
+)
+
+# OpenWorld() on MPI.
+tc_library(
+    name = "world",
+    srcs = ["world.cc"],
+    visibility = ["//:__subpackages__"],
+    deps = [
+        ":mpi_world",
+        "//backends:world_api",
+        "@abseil-cpp//absl/status:statusor",
+    ],
+)
+
+tc_library(
+    name = "mpi_world",
+    srcs = ["mpi_world.cc"],
+    hdrs = ["mpi_world.h"],
+    visibility = ["//:__subpackages__"],
+    deps = [
+        ":transport",
+        "//backends:world_api",
+        "//backends/host",
+        "//core/base",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/time",
+        "@local_mpi//:mpi",
+    ],
+)
+
+tc_library(
+    name = "transport",
+    srcs = [
+        "channel.cc",
+        "group.cc",
+        "process.cc",
+        "router.cc",
+        "slots.cc",
+        "transport.cc",
+    ],
+    hdrs = [
+        "backoff.h",
+        "channel.h",
+        "errors.h",
+        "group.h",
+        "process.h",
+        "router.h",
+        "slots.h",
+        "transport.h",
+        "tuning.h",
+    ],
+    visibility = [
+        "//backends/mpi/tests:__pkg__",
+        "//bench/harness:__pkg__",
+    ],
+    deps = [
+        "//core/backend",
+        "//core/base",
+        "@abseil-cpp//absl/cleanup",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/time",
+        "@abseil-cpp//absl/types:span",
+        "@local_mpi//:mpi",
+    ],
+)

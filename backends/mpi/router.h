@@ -1,0 +1,79 @@
+// Turns a batch of transfers into one rank's sends and receives. It does not
+// call MPI.
+//
+// A broadcast goes straight from its root to every rank if there are few, or if
+// many roots share the work, as in a gather. Otherwise it is relayed down a
+// tree, in segments.
+
+#ifndef TREECOMM_BACKENDS_MPI_ROUTER_H_
+#define TREECOMM_BACKENDS_MPI_ROUTER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "treecomm/backends/mpi/tuning.h"
+#include "treecomm/core/backend/transport.h"
+
+namespace treecomm::internal::mpi {
+
+// Between two ranks, the messages of one lane meet in order.
+enum class Lane : uint8_t { kSlots, kPairwise, kFanOut, kRelay };
+inline constexpr int kNumLanes = 4;
+
+struct Message {
+  static constexpr int kNone = -1;
+
+  const std::byte* src;  // Of a send.
+  std::byte* dst;        // Of a receive.
+  int bytes;
+  int peer;
+  // The receive of this wave that brings what a send passes on.
+  int after;
+  Lane lane;
+};
+
+// Messages that are under way together. Both ends put a message in the wave of
+// the same number. A rank posts the receives, then the sends and then the
+// relays, each in order, and finishes a wave before it starts the next.
+struct Wave {
+  std::vector<Message> receives;
+  std::vector<Message> sends;
+  std::vector<Message> relays;
+};
+
+class Router {
+ public:
+  Router(int rank, int size, const Tuning& tuning);
+
+  // Replaces `waves`. Allocates only for a batch larger than any before.
+  absl::Status Route(absl::Span<const Transfer> batch);
+  absl::Span<const Wave> waves() const { return {waves_.data(), num_waves_}; }
+
+ private:
+  // Of the batch so far.
+  struct PeerCounts {
+    int64_t sends = 0;
+    int64_t receives = 0;
+    int64_t broadcast_bytes = 0;
+  };
+
+  // The wave of a lane's next message, which `count` counts.
+  Wave& NextWave(int64_t& count);
+  void AddPairwise(const Transfer& transfer);
+  void AddFanOut(const Transfer& transfer, int64_t& count);
+  void AddRelayed(const Transfer& transfer, int64_t& count);
+
+  const int rank_;
+  const int size_;
+  const Tuning tuning_;
+  std::vector<PeerCounts> peers_;
+  std::vector<Wave> waves_;
+  size_t num_waves_ = 0;
+};
+
+}  // namespace treecomm::internal::mpi
+
+#endif  // TREECOMM_BACKENDS_MPI_ROUTER_H_

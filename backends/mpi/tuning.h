@@ -1,0 +1,32 @@
+// The sizes at which the MPI transport changes its method. They are equal on
+// all ranks. Tests shrink them, so that a few processes and small trees take
+// the paths of a large job.
+
+#ifndef TREECOMM_BACKENDS_MPI_TUNING_H_
+#define TREECOMM_BACKENDS_MPI_TUNING_H_
+
+#include <cstdint>
+
+namespace treecomm::internal::mpi {
+
+struct Tuning {
+  // The longest message. MPI counts bytes in an int.
+  int chunk_bytes = 1 << 30;
+  // A broadcast that is relayed moves in pieces of this size, so that a rank
+  // passes one on while it receives the next.
+  int segment_bytes = 256 << 10;
+  // A rank in a relayed broadcast passes it on to this many others.
+  int branches = 2;
+  // The most messages of one kind that are under way between two ranks. An MPI
+  // has only so many requests.
+  int window = 1024;
+  // Up to this many ranks send their slots straight to each other. More take
+  // log2(ranks) steps.
+  int max_direct_ranks = 8;
+  // TransportTraits::direct_bytes.
+  int64_t direct_bytes = 32 << 10;
+};
+
+}  // namespace treecomm::internal::mpi
+
+#endif  // TREECOMM_BACKENDS_MPI_TUNING_H_
