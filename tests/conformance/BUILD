@@ -8,11 +8,13 @@ tc_library(
     testonly = True,
     srcs = [
         "check_call.cc",
-        "check_call.h",
         "harness.cc",
-        "harness.h",
         "main.cc",
     ] + glob(["*_cases.cc"]),
+    hdrs = [
+        "check_call.h",
+        "harness.h",
+    ],
     # Cases are mostly literals, which take far longer to optimise than to run.
     copts = [
         "-O0",
