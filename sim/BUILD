@@ -50,9 +50,13 @@ tc_library(
 tc_library(
     name = "launch",
     srcs = [
+        "hollow_device.cc",
         "launch.cc",
     ],
-    hdrs = ["launch.h"],
+    hdrs = [
+        "hollow_device.h",
+        "launch.h",
+    ],
     # It catches what a rank throws, whatever the consumer's flags.
     copts = ["-fexceptions"],
     visibility = ["//:__subpackages__"],
@@ -133,6 +137,7 @@ tc_library(
     name = "test_util",
     testonly = True,
     hdrs = ["test_util.h"],
+    visibility = ["//:__subpackages__"],
     deps = [
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/strings",
@@ -148,5 +153,43 @@ tc_test(
         "//core/base",
         "@abseil-cpp//absl/synchronization",
         "@abseil-cpp//absl/time",
+    ],
+)
+
+tc_test(
+    name = "simulator_test",
+    srcs = ["simulator_test.cc"],
+    deps = [
+        ":sim",
+        ":test_util",
+        ":world",
+        "//backends:world_api",
+        "//core",
+        "//core/base",
+        "@abseil-cpp//absl/base:config",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/synchronization",
+    ],
+)
+
+tc_test(
+    name = "faulty_programs_test",
+    srcs = ["faulty_programs_test.cc"],
+    deps = [
+        ":sim",
+        ":test_util",
+        "//core",
+        "//core/base",
+    ],
+)
+
+tc_test(
+    name = "docs_test",
+    srcs = ["docs_test.cc"],
+    deps = [
+        ":sim",
+        ":test_util",
+        "//core",
+        "@abseil-cpp//absl/synchronization",
     ],
 )

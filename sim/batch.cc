@@ -151,7 +151,8 @@ absl::Status Batch::CheckSameCollectives(const Batch& other) const {
   }
   if (collectives_.size() != other.collectives_.size()) {
     return Differ(rank_, absl::StrCat(collectives_.size(), " collectives"),
-                  other.rank_, absl::StrCat(other.collectives_.size()));
+                  other.rank_,
+                  absl::StrCat(other.collectives_.size(), " collectives"));
   }
   for (size_t i = 0; i < collectives_.size(); ++i) {
     const Transfer& a = *collectives_[i];
@@ -177,7 +178,7 @@ absl::Status Batch::Pull(const Batch& sender) const {
     const Transfer& recv = transfers_[mine];
     const Transfer& send = sender.transfers_[theirs];
     if (recv.bytes != send.bytes) break;
-    std::memcpy(recv.dst, send.src, recv.bytes);
+    if (moves()) std::memcpy(recv.dst, send.src, recv.bytes);
   }
   if (mine < 0 && theirs < 0) return absl::OkStatus();
   return Differ(rank_,
@@ -188,6 +189,7 @@ absl::Status Batch::Pull(const Batch& sender) const {
 }
 
 void Batch::RunCollectives(absl::Span<const Batch* const> all) {
+  if (!moves()) return;
   for (size_t i = 0; i < collectives_.size(); ++i) {
     const Transfer& mine = *collectives_[i];
     if (IsSum(mine.kind)) {

@@ -30,6 +30,9 @@ class Batch {
   absl::Status Load(Plane plane, absl::Span<const Transfer> transfers, int rank,
                     int size, const TransportTraits& traits);
 
+  // From now on, batches of the data plane are checked, and move nothing.
+  void Hollow() { hollow_ = true; }
+
   absl::Span<const int> destinations() const { return destinations_; }
   absl::Span<const int> sources() const { return sources_; }
   // Whether every rank of the group takes part.
@@ -52,8 +55,10 @@ class Batch {
   void RunCollectives(absl::Span<const Batch* const> all);
 
  private:
+  bool moves() const { return !hollow_ || plane_ != Plane::kData; }
   void SumShare(size_t index, absl::Span<const Batch* const> all);
 
+  bool hollow_ = false;
   Plane plane_ = Plane::kData;
   int rank_ = 0;
   absl::Span<const Transfer> transfers_;

@@ -38,12 +38,13 @@ using Cycle = std::vector<Endpoint*>;
 // without it, and an exchange of slots that need not sleep never takes it.
 class Cluster {
  public:
-  Cluster(int ranks, const TransportTraits& traits, bool spins)
-      : traits_(traits), spins_(spins), ranks_(ranks) {}
+  Cluster(int ranks, const TransportTraits& traits, bool spins, bool hollow)
+      : traits_(traits), spins_(spins), hollow_(hollow), ranks_(ranks) {}
 
   int size() const { return static_cast<int>(ranks_.size()); }
   const TransportTraits& traits() const { return traits_; }
   bool spins() const { return spins_; }
+  bool hollow() const { return hollow_; }
   RankState& rank(int rank) { return ranks_[rank]; }
   const RankState& rank(int rank) const { return ranks_[rank]; }
 
@@ -85,6 +86,7 @@ class Cluster {
 
   const TransportTraits traits_;
   const bool spins_;
+  const bool hollow_;
   std::vector<RankState> ranks_;
   std::unique_ptr<Scheduler> scheduler_;
   uint64_t failures_ = 0;

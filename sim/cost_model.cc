@@ -44,16 +44,6 @@ CostModel::Link CollectiveLink(const CostModel& model,
 
 }  // namespace
 
-CostModel CostModel::H100() {
-  return {.gpus_per_node = 8,
-          .within_node = {absl::Nanoseconds(750), 370e9},
-          .between_nodes = {absl::Microseconds(5), 45e9},
-          .launch = absl::Nanoseconds(4500),
-          .per_message = absl::Microseconds(1),
-          .host_wait = absl::Microseconds(10),
-          .memory_bytes_per_second = 2.5e12};
-}
-
 absl::Status CostModel::Validate() const {
   if (gpus_per_node < 1) {
     return absl::InvalidArgumentError(

@@ -31,7 +31,15 @@ struct CostModel {
 
   // Nodes of eight H100s on NVLink, with a 400 Gb/s adapter for each.
   // docs/simulator.md says where each figure comes from.
-  static CostModel H100();
+  static constexpr CostModel H100() {
+    return {.gpus_per_node = 8,
+            .within_node = {absl::Nanoseconds(750), 370e9},
+            .between_nodes = {absl::Microseconds(5), 45e9},
+            .launch = absl::Nanoseconds(4500),
+            .per_message = absl::Microseconds(1),
+            .host_wait = absl::Microseconds(10),
+            .memory_bytes_per_second = 2.5e12};
+  }
 
   // The methods below need a model for which this is OK.
   absl::Status Validate() const;

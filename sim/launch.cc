@@ -16,6 +16,7 @@
 #include "treecomm/core/base/status_macros.h"
 #include "treecomm/sim/cluster.h"
 #include "treecomm/sim/fault_injector.h"
+#include "treecomm/sim/hollow_device.h"
 #include "treecomm/sim/instrumented.h"
 #include "treecomm/sim/system.h"
 #include "treecomm/sim/thread_transport.h"
@@ -96,7 +97,8 @@ absl::Status RootCause(const Cluster& cluster,
   return status;
 }
 
-std::shared_ptr<Cluster> MakeCluster(int ranks, const SimOptions& options) {
+std::shared_ptr<Cluster> MakeCluster(int ranks, const SimOptions& options,
+                                     Memory memory) {
   const TransportTraits traits = {
       .name = "sim",
       .direct_bytes = options.traits.direct_bytes,
@@ -105,7 +107,8 @@ std::shared_ptr<Cluster> MakeCluster(int ranks, const SimOptions& options) {
       .audits = options.audit};
   const bool seeded = options.seed.has_value();
   auto cluster = std::make_shared<Cluster>(
-      ranks, traits, options.spin && !seeded && ranks <= UsableCores());
+      ranks, traits, options.spin && !seeded && ranks <= UsableCores(),
+      memory == Memory::kHollow);
   cluster->set_scheduler(
       seeded ? MakeSeededScheduler(*cluster, *options.seed)
              : MakeFreeScheduler(*cluster, options.thread_grace));
@@ -123,11 +126,12 @@ std::vector<BareRank> MakeRanks(
   const Lock lock = cluster->Acquire();
   for (int rank : everyone) {
     auto transport = std::make_unique<ThreadTransport>(cluster, world, rank);
+    auto device = cluster->hollow() ? CreateHollowDevice() : CreateHostDevice();
     if (instruments == nullptr) {
-      ranks[rank] = {std::move(transport), CreateHostDevice()};
+      ranks[rank] = {std::move(transport), std::move(device)};
     } else {
       ranks[rank] = {Instrument(std::move(transport), instruments),
-                     Instrument(CreateHostDevice(), rank, instruments)};
+                     Instrument(std::move(device), rank, instruments)};
     }
   }
   return ranks;
@@ -166,9 +170,10 @@ absl::Status RunThreads(Cluster& cluster, absl::FunctionRef<void(int)> body) {
 
 }  // namespace
 
-absl::Status Launch(int ranks, RankFunction fn, const SimOptions& options) {
+absl::Status Launch(int ranks, RankFunction fn, const SimOptions& options,
+                    Memory memory) {
   TC_RETURN_IF_ERROR(Validate(ranks, options));
-  const std::shared_ptr<Cluster> cluster = MakeCluster(ranks, options);
+  const std::shared_ptr<Cluster> cluster = MakeCluster(ranks, options, memory);
   std::shared_ptr<Instruments> instruments;
   if (options.seed.has_value() || !options.faults.empty() ||
       options.report != nullptr) {

@@ -9,6 +9,7 @@
 #ifndef TREECOMM_SIM_LAUNCH_H_
 #define TREECOMM_SIM_LAUNCH_H_
 
+#include <cstdint>
 #include <memory>
 
 #include "absl/functional/function_ref.h"
@@ -21,6 +22,12 @@ namespace treecomm::internal {
 
 inline constexpr char kSeedVariable[] = "TREECOMM_SEED";
 
+enum class Memory : uint8_t {
+  kHost,
+  // Each rank has a hollow device, and the data plane moves nothing.
+  kHollow,
+};
+
 struct BareRank {
   std::unique_ptr<Transport> transport;
   std::shared_ptr<Device> device;
@@ -31,7 +38,8 @@ struct BareRank {
 
 // As Simulate, but reads neither `options.communicator` nor the environment.
 absl::Status Launch(int ranks, absl::FunctionRef<absl::Status(BareRank&)> fn,
-                    const SimOptions& options = {});
+                    const SimOptions& options = {},
+                    Memory memory = Memory::kHost);
 
 }  // namespace treecomm::internal
 

@@ -76,7 +76,8 @@ struct SimReport {
 };
 
 struct SimOptions {
-  CommunicatorOptions communicator = {};
+  // With `= {}`, GCC 12 gives callers a false -Wmaybe-uninitialized.
+  CommunicatorOptions communicator = CommunicatorOptions();
   // Whether to check unchecked and prepared calls too, at a round each. Turn it
   // off to measure or model them.
   bool audit = true;

@@ -20,6 +20,7 @@ ThreadTransport::ThreadTransport(std::shared_ptr<Cluster> cluster,
       size_(group_->size()) {
   cluster_->rank(self_.world_rank).endpoints.push_back(&self_);
   ++group_->claimed;
+  if (cluster_->hollow()) self_.batch.Hollow();
 }
 
 ThreadTransport::~ThreadTransport() {
