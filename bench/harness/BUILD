@@ -1,0 +1,38 @@
+load("@local_mpi//:config.bzl", "MPIEXEC")
+load("//tools/build:defs.bzl", "tc_library")
+
+# Whoever links this also links an OpenWorld().
+tc_library(
+    name = "harness",
+    srcs = [
+        "backend.cc",
+        "baselines.cc",
+        "measure.cc",
+        "report.cc",
+        "timing.cc",
+        "transport_flat.cc",
+        "with_mpi.cc" if MPIEXEC else "without_mpi.cc",
+    ],
+    hdrs = glob(["*.h"]),
+    visibility = ["//bench:__pkg__"],
+    deps = [
+        "//backends:world_api",
+        "//backends/host",
+        "//bench/workloads",
+        "//core",
+        "//core/backend",
+        "//core/base",
+        "//core/runtime",
+        "//sim",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/strings:str_format",
+        "@abseil-cpp//absl/types:span",
+        "@google_benchmark//:benchmark",
+    ] + ([
+        "//backends/mpi:mpi_world",
+        "//backends/mpi:transport",
+        "@local_mpi//:mpi",
+    ] if MPIEXEC else []),
+)
