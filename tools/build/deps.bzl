@@ -1,6 +1,7 @@
 """treecomm's dependencies for WORKSPACE builds. MODULE.bazel declares them for Bzlmod."""
 
 load("@bazel_tools//tools/build_defs/repo:http.bzl", "http_archive")
+load("//tools/cuda:repo.bzl", "local_cuda")
 load("//tools/mpi:repo.bzl", "local_mpi")
 
 def _github_archive(name, path, **kwargs):
@@ -48,6 +49,8 @@ def treecomm_deps():
         strip_prefix = "xxHash-0.8.3",
         build_file = Label("//tools/build:xxhash.BUILD"),
     )
+    if not native.existing_rule("local_cuda"):
+        local_cuda(name = "local_cuda")
     if not native.existing_rule("local_mpi"):
         local_mpi(name = "local_mpi")
 

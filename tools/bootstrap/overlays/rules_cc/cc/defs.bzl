@@ -1,5 +1,9 @@
 """Stands in for @rules_cc with the rules built into Bazel 7."""
 
+load(":built_in.bzl", "BuiltInCcInfo")
+
+CcInfo = BuiltInCcInfo
+
 def _built_in(rule):
     return lambda **kwargs: getattr(native, rule)(**kwargs)
 

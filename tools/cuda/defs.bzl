@@ -1,0 +1,61 @@
+"""Compiles CUDA with the installed nvcc. Skipped where there is none."""
+
+load("@local_cuda//:config.bzl", "NVCC", "RELEASE")
+load("@rules_cc//cc:defs.bzl", "CcInfo")
+
+_FLAGS = [
+    "-std=c++20",
+    "-O2",
+    "-Xcompiler=-fPIC",
+    # Every step must round on its own, as on the host.
+    "-fmad=false",
+    # One pass of the front end serves both GPUs, and later ones compile the PTX.
+    "-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]",
+    "-Xptxas=-v",
+]
+
+_COMMAND = """
+ptx=$1 report=$2 kept=$(mktemp -d)
+shift 2
+trap 'rm -rf "$kept"' EXIT
+"$@" --keep --keep-dir "$kept" 2>"$report" || { cat "$report" >&2; exit 1; }
+cp "$kept"/*.ptx "$ptx"
+"""
+
+def _cuda_object(ctx):
+    contexts = [dep[CcInfo].compilation_context for dep in ctx.attr.deps]
+    outputs = [ctx.outputs.ptx, ctx.outputs.report]
+    compiled = ctx.actions.declare_file(ctx.label.name + ".pic.o")
+    args = ctx.actions.args()
+    args.add_all(outputs)
+    args.add(NVCC)
+    args.add_all(_FLAGS + ["-c", ctx.file.src, "-o", compiled])
+    for context in contexts:
+        args.add_all(context.defines, format_each = "-D%s")
+        for folders in [context.includes, context.quote_includes]:
+            args.add_all(folders, format_each = "-I%s")
+        for folders in [context.system_includes, getattr(context, "external_includes", [])]:
+            args.add_all(folders, before_each = "-isystem")
+    ctx.actions.run_shell(
+        # nvcc is not an input, so its version stands for it.
+        command = "# CUDA %s%s" % (RELEASE, _COMMAND),
+        arguments = [args],
+        inputs = depset([ctx.file.src], transitive = [context.headers for context in contexts]),
+        outputs = outputs + [compiled],
+        mnemonic = "Nvcc",
+        progress_message = "Compiling %{input} with nvcc",
+        use_default_shell_env = True,
+    )
+    return DefaultInfo(files = depset([compiled]))
+
+cuda_object = rule(
+    implementation = _cuda_object,
+    attrs = {
+        "deps": attr.label_list(providers = [CcInfo], doc = "The libraries of its headers."),
+        "ptx": attr.output(mandatory = True),
+        "report": attr.output(mandatory = True, doc = "What ptxas says of each kernel."),
+        "src": attr.label(allow_single_file = [".cu"], mandatory = True),
+        "_cuda": attr.label(default = "@local_cuda//:cuda"),
+    },
+    doc = "An object file, for the srcs of a cc_library.",
+)
