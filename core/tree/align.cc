@@ -121,10 +121,12 @@ class Alignment::Walk {
     return Visit(std::move(places));
   }
 
-  // With no lead, all keys are sorted.
+  // With no lead, or in a dict that the lead skips, all keys are sorted.
   std::vector<const Key*> KeysOf(const Places& places, size_t leader) const {
     std::vector<const Key*> keys;
-    const bool has_lead = lead_ < columns_.size();
+    const bool has_lead = alignment_.absence_ == Absence::kKeys
+                              ? leader == lead_
+                              : lead_ < columns_.size();
     if (has_lead) {
       for (uint32_t child : columns_[leader]->Children(places[leader])) {
         keys.push_back(&columns_[leader]->nodes()[child].key);
