@@ -17,13 +17,13 @@ tc_library(
         "generate.h",
         "invoke.h",
         "placed.h",
-        "random.h",
         "value.h",
     ],
     # In every configuration: quick to compile, and quick enough under a sanitizer.
     copts = ["-O1"],
     visibility = ["//:__subpackages__"],
     deps = [
+        ":random",
         "//core",
         "//core/base",
         "@abseil-cpp//absl/functional:function_ref",
@@ -33,4 +33,11 @@ tc_library(
         "@abseil-cpp//absl/strings:str_format",
         "@abseil-cpp//absl/types:span",
     ],
+)
+
+tc_library(
+    name = "random",
+    testonly = True,
+    hdrs = ["random.h"],
+    visibility = ["//:__subpackages__"],
 )
