@@ -1,0 +1,288 @@
+// Compares treecomm with the usual PyTorch recipes on a modelled H100 cluster.
+//
+//   tools/bazel run //bench:modelled -- --ranks=8,64,1024
+//
+// Nothing here is measured. Both sides run at full size on the simulator, in
+// virtual time and on hollow devices, where bytes are counted and never moved.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <iostream>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/flags/flag.h"
+#include "absl/flags/parse.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "treecomm/bench/harness/flat.h"
+#include "treecomm/bench/workloads/values.h"
+#include "treecomm/bench/workloads/workload.h"
+#include "treecomm/core/base/status_macros.h"
+#include "treecomm/core/runtime/slot.h"
+#include "treecomm/core/treecomm.h"
+#include "treecomm/sim/launch.h"
+
+ABSL_FLAG(std::vector<std::string>, ranks,
+          std::vector<std::string>({"8", "64", "1024"}), "Numbers of GPUs.");
+
+namespace treecomm::bench {
+namespace {
+
+// What one rank's side of a comparison has to work with.
+struct Rank {
+  // A kernel that reads `bytes` and writes as many.
+  absl::Status Kernel(int64_t bytes) const {
+    CopyBatch batch;
+    batch.Add(memory, memory, bytes);
+    return comm.device().Run(batch);
+  }
+  // For what the host must read before it goes on.
+  absl::Status OnHost(const Action& action) const {
+    TC_RETURN_IF_ERROR(action());
+    return comm.Synchronize();
+  }
+  absl::Status BroadcastOnHost(int64_t bytes) const {
+    return OnHost(flat.Broadcast(memory, bytes));
+  }
+  Action EvenAllGather(int64_t bytes) const {
+    return flat.AllGather(memory, std::vector<int64_t>(comm.size(), bytes));
+  }
+
+  Communicator& comm;
+  Flat& flat;
+  std::byte* memory;  // Any hollow address will do.
+  const Tree& input;
+  const Job& job;  // Rank 0's.
+};
+
+absl::Status TreeBroadcast(const Rank& rank) {
+  return Broadcast(rank.comm, rank.input).status();
+}
+template <Summation kSummation>
+absl::Status TreeMean(const Rank& rank) {
+  return AllReduce(rank.comm, rank.input,
+                   {.op = ReduceOp::kMean, .summation = kSummation})
+      .status();
+}
+absl::Status TreeGather(const Rank& rank) {
+  return AllGather(rank.comm, rank.input).status();
+}
+
+// An object with the paths and dtypes, which is its size and then its bytes.
+// Then for each dtype a table of shapes and one concatenated buffer.
+absl::Status NestedBroadcast(const Rank& rank) {
+  struct Bucket {
+    int64_t leaves = 0;
+    int64_t table_bytes = 0;
+    int64_t bytes = 0;
+  };
+  std::map<DType, Bucket> buckets;
+  int64_t object_bytes = 0;
+  for (const Path& path : rank.input.paths()) {
+    object_bytes += static_cast<int64_t>(PathToString(path).size()) + 1;
+  }
+  for (const Leaf& leaf : rank.input.leaves()) {
+    Bucket& bucket = buckets[TensorOf(leaf).dtype()];
+    ++bucket.leaves;
+    bucket.table_bytes += int64_t{8} * (1 + TensorOf(leaf).ndim());
+    bucket.bytes += TensorOf(leaf).num_bytes();
+  }
+  TC_RETURN_IF_ERROR(rank.BroadcastOnHost(8));
+  TC_RETURN_IF_ERROR(rank.BroadcastOnHost(object_bytes));
+  for (const auto& [dtype, bucket] : buckets) {
+    TC_RETURN_IF_ERROR(rank.BroadcastOnHost(bucket.table_bytes));
+    if (rank.comm.rank() == 0 && bucket.leaves > 1) {
+      TC_RETURN_IF_ERROR(rank.Kernel(bucket.bytes));
+    }
+    TC_RETURN_IF_ERROR(rank.flat.Broadcast(rank.memory, bucket.bytes)());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ShapeThenData(const Rank& rank) {
+  const Tensor& tensor = TensorOf(rank.input.leaves()[0]);
+  TC_RETURN_IF_ERROR(rank.BroadcastOnHost(int64_t{8} * tensor.ndim()));
+  return rank.flat.Broadcast(rank.memory, tensor.num_bytes())();
+}
+
+// Stack, all-reduce in the tensors' own dtype, divide.
+absl::Status DictReduce(const Rank& rank) {
+  int64_t bytes = 0;
+  for (const Traffic& leaf : rank.job.leaves) bytes += leaf.bytes;
+  TC_RETURN_IF_ERROR(rank.Kernel(bytes));
+  TC_RETURN_IF_ERROR(
+      rank.flat.AllReduce(rank.job.dtype, rank.memory, rank.memory, bytes)());
+  return rank.Kernel(bytes);
+}
+
+// For each tensor: barrier, all-gather the shapes, pad to the largest, and
+// all-gather. Trimming makes views, and is free.
+absl::Status RaggedGather(const Rank& rank) {
+  for (size_t i = 0; i < rank.job.leaves.size(); ++i) {
+    const Tensor& mine = TensorOf(rank.input.leaves()[i]);
+    const int64_t largest = std::ranges::max(rank.job.leaves[i].parts);
+    TC_RETURN_IF_ERROR(rank.OnHost(
+        rank.flat.AllReduce(DType::kF32, rank.memory, rank.memory, 4)));
+    TC_RETURN_IF_ERROR(
+        rank.OnHost(rank.EvenAllGather(int64_t{8} * mine.ndim())));
+    if (mine.num_bytes() < largest) TC_RETURN_IF_ERROR(rank.Kernel(largest));
+    TC_RETURN_IF_ERROR(rank.EvenAllGather(largest)());
+  }
+  return absl::OkStatus();
+}
+
+struct Comparison {
+  const char* workload;
+  const char* variant;
+  absl::Status (*treecomm)(const Rank&);
+  absl::Status (*recipe)(const Rank&);
+  int max_ranks = kMaxSimulatedRanks;
+  bool bounds_staging = true;
+};
+
+constexpr Comparison kComparisons[] = {
+    {"vlm_batch", "", TreeBroadcast, NestedBroadcast},
+    {"tiny_tree", "", TreeBroadcast, NestedBroadcast},
+    {"state_dict", "", TreeBroadcast, NestedBroadcast},
+    {"shape_check", "", TreeBroadcast, ShapeThenData},
+    {"metrics", "", TreeMean<Summation::kDefault>, DictReduce},
+    {"gradients", "", TreeMean<Summation::kDefault>, DictReduce},
+    {"gradients", ", fast halves", TreeMean<Summation::kFastHalves>,
+     DictReduce},
+    {"detections", "", TreeGather, RaggedGather},
+    // Its plans grow with the cube of the ranks, and at 1,024 pass 12 GB.
+    {"features", "", TreeGather, RaggedGather, /*max_ranks=*/128},
+    {"features", ", no staging bound", TreeGather, RaggedGather,
+     kMaxSimulatedRanks, /*bounds_staging=*/false},
+};
+
+// The largest over the ranks.
+struct Cost {
+  int64_t nanoseconds = 0;
+  int64_t rounds = 0;
+  int64_t control_bytes = 0;
+};
+
+struct Row {
+  Cost treecomm;
+  Cost recipe;
+};
+
+// This rank's input, in the image of rank 0's. Parts of an all-gather differ in
+// their first dim.
+absl::StatusOr<Tree> InputLike(const Job& job, Communicator& comm) {
+  size_t index = 0;
+  return MapTensors(
+      job.input, [&](const Tensor& like) -> absl::StatusOr<Tensor> {
+        std::vector<int64_t> shape(like.shape().begin(), like.shape().end());
+        int64_t bytes = like.num_bytes();
+        if (job.pattern == Pattern::kAllGather) {
+          bytes = job.leaves[index++].parts[comm.rank()];
+          shape[0] = shape[0] * bytes / like.num_bytes();
+        }
+        TC_ASSIGN_OR_RETURN(const Buffer buffer, comm.device().Allocate(bytes));
+        return Tensor::Wrap(buffer.get(), like.dtype(), shape,
+                            {.location = comm.location(), .owner = buffer});
+      });
+}
+
+// Charges `side` to `cost`, from a moment that is the same on all ranks.
+absl::Status Model(const Rank& rank, const Transport& clock,
+                   absl::Status (*side)(const Rank&), Cost& cost) {
+  TC_RETURN_IF_ERROR(Barrier(rank.comm));
+  const int64_t start = clock.Now();
+  const Stats before = rank.comm.stats();
+  TC_RETURN_IF_ERROR(side(rank));
+  const Stats used = rank.comm.stats() - before;
+  cost = {std::max(cost.nanoseconds, clock.Now() - start),
+          std::max(cost.rounds, used.rounds),
+          std::max(cost.control_bytes, used.control_bytes)};
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Row> Compare(const Comparison& comparison, int ranks) {
+  TC_ASSIGN_OR_RETURN(const std::vector<Workload> workloads,
+                      FindWorkloads({comparison.workload}));
+  // Seeded ranks take turns, so they can share these.
+  Job job;
+  Row row;
+  CommunicatorOptions options;
+  if (!comparison.bounds_staging) options.staging_bytes = kMaxPayloadBytes;
+  const auto fn = [&](internal::BareRank& bare) -> absl::Status {
+    const Transport& clock = *bare.transport;
+    TC_ASSIGN_OR_RETURN(
+        Communicator comm,
+        Communicator::Create(std::move(bare.transport), bare.device, options));
+    // A job fills host memory with values, which there is room to do once.
+    if (comm.rank() == 0) {
+      TC_ASSIGN_OR_RETURN(job, workloads[0].build(comm, /*shrink=*/1));
+    }
+    TC_RETURN_IF_ERROR(Barrier(comm));
+    TC_ASSIGN_OR_RETURN(const Tree input, InputLike(job, comm));
+    TC_ASSIGN_OR_RETURN(const Buffer memory, comm.device().Allocate(1));
+    const std::unique_ptr<Flat> flat = CreateTransportFlat(comm);
+    const Rank rank = {comm, *flat, memory.get(), input, job};
+    TC_RETURN_IF_ERROR(comparison.treecomm(rank));  // Warms the caches.
+    TC_RETURN_IF_ERROR(Model(rank, clock, comparison.treecomm, row.treecomm));
+    return Model(rank, clock, comparison.recipe, row.recipe);
+  };
+  // As on NCCL.
+  SimTraits traits = {.direct_bytes = 1 << 20, .has_all_gather = true};
+  traits.summable_dtypes |= SimTraits::Bit(DType::kBF16);
+  TC_RETURN_IF_ERROR(
+      internal::Launch(ranks, fn, {.audit = false, .traits = traits, .seed = 0},
+                       internal::Memory::kHollow));
+  return row;
+}
+
+absl::Status PrintTable(int ranks) {
+  const size_t slot = internal::SlotCapacity(ranks);
+  absl::PrintF(
+      "\nModelled, not measured: %d H100s. Slots have %d bytes, %d in all.\n\n"
+      "| Workload | treecomm, us | Recipe, us | Recipe / treecomm | Rounds | "
+      "Control bytes |\n|---|--:|--:|--:|--:|--:|\n",
+      ranks, slot, slot * ranks);
+  for (const Comparison& comparison : kComparisons) {
+    if (ranks > comparison.max_ranks) continue;
+    TC_ASSIGN_OR_RETURN(const Row row, Compare(comparison, ranks));
+    const double ours = static_cast<double>(row.treecomm.nanoseconds) / 1e3;
+    const double theirs = static_cast<double>(row.recipe.nanoseconds) / 1e3;
+    absl::PrintF("| `%s`%s | %.0f | %.0f | %.2f | %d | %d |\n",
+                 comparison.workload, comparison.variant, ours, theirs,
+                 theirs / ours, row.treecomm.rounds,
+                 row.treecomm.control_bytes);
+    std::fflush(stdout);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Main() {
+  for (const std::string& text : absl::GetFlag(FLAGS_ranks)) {
+    int ranks = 0;
+    if (!absl::SimpleAtoi(text, &ranks) || ranks < 2) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("--ranks has '", text, "'; give numbers from 2"));
+    }
+    TC_RETURN_IF_ERROR(PrintTable(ranks));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace treecomm::bench
+
+int main(int argc, char** argv) {
+  absl::ParseCommandLine(argc, argv);
+  const absl::Status status = treecomm::bench::Main();
+  if (!status.ok()) std::cerr << status << "\n";
+  return status.ok() ? 0 : 1;
+}
