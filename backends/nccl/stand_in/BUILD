@@ -1,0 +1,99 @@
+load("//tools/build:defs.bzl", "tc_library", "tc_test")
+
+package(default_testonly = True)
+
+tc_library(
+    name = "private_headers",
+    hdrs = [
+        "clique.h",
+        "host_launch.h",
+        "machine.h",
+        "memory.h",
+    ],
+)
+
+# The NCCL backend on a stand-in for CUDA and NCCL, in place of //backends/nccl.
+tc_library(
+    name = "stand_in",
+    srcs = [
+        "clique.cc",
+        "fake_cuda.cc",
+        "fake_nccl.cc",
+        "host_launch.cc",
+        "machine.cc",
+        "memory.cc",
+        "stand_in.cc",
+    ],
+    hdrs = ["stand_in.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":private_headers",
+        "//backends/host:kernels",
+        "//backends/nccl:api",
+        "//backends/nccl:vendor",
+        "//backends/nccl/kernels:bodies",
+        "//core/backend",
+        "//core/base",
+        "@abseil-cpp//absl/base:core_headers",
+        "@abseil-cpp//absl/container:inlined_vector",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/hash",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/time",
+        "@abseil-cpp//absl/types:span",
+    ],
+    # The backend needs its LinkedVendor(), but does not depend on it.
+    alwayslink = True,
+)
+
+# OpenWorld() on the stand-in, in place of //backends.
+tc_library(
+    name = "world",
+    srcs = ["open_world.cc"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":stand_in",
+        "//backends:world_api",
+        "//backends/nccl:backend",
+        "//core/base",
+        "@abseil-cpp//absl/strings",
+    ],
+)
+
+tc_test(
+    name = "conformance_test",
+    size = "medium",
+    main = False,
+    deps = [
+        ":world",
+        "//tests/conformance:suite",
+    ],
+)
+
+tc_test(
+    name = "host_control_conformance_test",
+    size = "medium",
+    srcs = ["host_control_world.cc"],
+    main = False,
+    deps = [
+        ":stand_in",
+        "//backends:world_api",
+        "//backends/nccl:api",
+        "//core/base",
+        "//sim:launch",
+        "//tests/conformance:suite",
+    ],
+)
+
+tc_test(
+    name = "stand_in_test",
+    srcs = ["stand_in_test.cc"],
+    deps = [
+        ":stand_in",
+        "//backends/nccl:test_util",
+        "//backends/nccl:vendor",
+        "//backends/nccl/kernels:table_builder",
+    ],
+)

@@ -1,0 +1,332 @@
+#include "treecomm/backends/nccl/watched_comm.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "absl/debugging/leak_check.h"
+#include "treecomm/core/base/status_macros.h"
+#include "treecomm/core/runtime/communicator.h"
+
+namespace treecomm::internal::gpu {
+namespace {
+
+constexpr std::chrono::milliseconds kWatchPeriod(250);
+
+Comm LoadHandle(Comm& written_by_nccl) {
+  return __atomic_load_n(&written_by_nccl, __ATOMIC_ACQUIRE);
+}
+
+// A group is closed even after a call in it has failed.
+absl::Status PostGroup(NcclApi& nccl, Comm comm, int rank,
+                       absl::Span<const Transfer> batch, Stream stream) {
+  TC_RETURN_IF_ERROR(nccl.GroupStart());
+  absl::Status status;
+  for (Transfer transfer : batch) {
+    if (transfer.kind == Transfer::Kind::kBroadcast && transfer.peer == rank) {
+      transfer.dst = const_cast<std::byte*>(transfer.src);  // Not written.
+    }
+    status = nccl.Post(transfer, comm, stream);
+    if (!status.ok()) break;
+  }
+  status.Update(nccl.GroupEnd());
+  return status;
+}
+
+}  // namespace
+
+// All that the watchdog touches. It may outlive the WatchedComm.
+class WatchedComm::State {
+ public:
+  enum class Phase : uint8_t { kOpen, kDraining, kClosing, kClosed };
+
+  State(Vendor libraries, int gpu)
+      : vendor(std::move(libraries)), pending(*vendor.cuda), gpu_(gpu) {}
+
+  absl::Status status() const {
+    if (!failed_.load(std::memory_order_acquire)) return absl::OkStatus();
+    return failure_;
+  }
+
+  absl::Status Fail(const absl::Status& reason) {
+    const std::lock_guard lock(mutex_);
+    if (!failed_) {
+      failure_ = absl::IsDeadlineExceeded(reason)
+                     ? reason
+                     : absl::AbortedError(reason.message());
+      failed_ = true;
+      if (on_failure_) on_failure_(failure_);
+      changed_.notify_all();
+    }
+    return failure_;
+  }
+
+  void OnFailure(std::function<void(const absl::Status&)> callback) {
+    const std::lock_guard lock(mutex_);
+    on_failure_ = std::move(callback);
+  }
+
+  // Takes `memory` unless the communicator is gone.
+  void KeepUntilClosed(std::shared_ptr<const void>& memory) {
+    const std::lock_guard lock(mutex_);
+    if (phase_ != Phase::kClosed) abandoned_.push_back(std::move(memory));
+  }
+
+  std::vector<std::shared_ptr<const void>> TakeAbandoned() {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(abandoned_, {});
+  }
+
+  void Drain() {
+    Enter(Phase::kDraining);
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return failed_ || phase_ >= Phase::kClosing; });
+  }
+
+  // Returns false if patience ran out.
+  bool AwaitClosed() {
+    std::unique_lock lock(mutex_);
+    return changed_.wait_for(lock,
+                             absl::ToChronoMilliseconds(vendor.close_patience),
+                             [&] { return phase_ == Phase::kClosed; });
+  }
+
+  void Watch() {
+    const GpuScope scope(*vendor.cuda, gpu_);
+    if (!scope.status().ok()) Fail(scope.status()).IgnoreError();
+    vendor.cuda->RelaxCapture();
+    while (Sleep()) {
+      const std::unique_lock lock(calls, std::try_to_lock);
+      if (!lock.owns_lock() || handle == nullptr) continue;
+      if (absl::Status found = Check(); !found.ok()) Fail(found).IgnoreError();
+    }
+    {
+      const std::lock_guard lock(calls);
+      if (handle != nullptr) TearDown();
+      pending.Close();
+    }
+    Enter(Phase::kClosed);
+  }
+
+  // The rest needs `calls`.
+
+  absl::Status Check() {
+    TC_RETURN_IF_ERROR(status());
+    TC_RETURN_IF_ERROR(vendor.nccl->IsReady(handle).status());
+    return pending.Check();
+  }
+
+  // Polls until NCCL's thread is done with `comm`, and has set `*result`.
+  absl::Status AwaitReady(const CallInfo& call, const Peers& peers, Comm comm,
+                          Comm* result = nullptr) {
+    for (int64_t attempt = 0;; ++attempt) {
+      vendor.cuda->Pause(Awaited::kNcclThread, attempt);
+      TC_ASSIGN_OR_RETURN(const bool ready, vendor.nccl->IsReady(comm));
+      if (ready && (result == nullptr || LoadHandle(*result) != nullptr)) {
+        return absl::OkStatus();
+      }
+      TC_RETURN_IF_ERROR(status());
+      if (call.deadline.Passed()) return peers.TimedOut(call);
+    }
+  }
+
+  const Vendor vendor;
+  std::mutex calls;  // Held over every NCCL call, so that an abort races none.
+  Comm handle = nullptr;
+  Comm child = nullptr;  // Where a split puts its result.
+  PendingWork pending;
+
+ private:
+  void Enter(Phase phase) {
+    const std::lock_guard lock(mutex_);
+    phase_ = std::max(phase_, phase);
+    changed_.notify_all();
+  }
+
+  // Returns false when it is time to close.
+  bool Sleep() {
+    std::unique_lock lock(mutex_);
+    return !changed_.wait_for(
+        lock, kWatchPeriod, [&] { return failed_ || phase_ != Phase::kOpen; });
+  }
+
+  absl::Status Finish() {
+    // Bounds work that was given no deadline.
+    const CallInfo call = {.deadline =
+                               Deadline::After(CommunicatorOptions().timeout)};
+    TC_RETURN_IF_ERROR(Check());
+    for (int64_t attempt = 0; !pending.empty(); ++attempt) {
+      if (call.deadline.Passed()) return Peers().TimedOut(call);
+      vendor.cuda->Pause(Awaited::kGpu, attempt);
+      TC_RETURN_IF_ERROR(Check());
+    }
+    Enter(Phase::kClosing);
+    TC_RETURN_IF_ERROR(vendor.nccl->Finalize(handle));
+    return AwaitReady(call, {}, handle);
+  }
+
+  void TearDown() {
+    const bool finished = Finish().ok();
+    Enter(Phase::kClosing);
+    if (finished) return vendor.nccl->Destroy(handle);
+    vendor.nccl->Abort(handle);
+    if (Comm orphan = LoadHandle(child)) vendor.nccl->Abort(orphan);
+  }
+
+  const int gpu_;
+
+  std::mutex mutex_;  // Taken after `calls`.
+  std::condition_variable changed_;
+  Phase phase_ = Phase::kOpen;
+  std::atomic<bool> failed_ = false;
+  absl::Status failure_;  // Written once, before failed_.
+  std::function<void(const absl::Status&)> on_failure_;
+  std::vector<std::shared_ptr<const void>> abandoned_;
+};
+
+WatchedComm::WatchedComm(std::shared_ptr<GpuDevice> device, int rank, int size)
+    : device_(std::move(device)),
+      rank_(rank),
+      size_(size),
+      state_(std::make_shared<State>(device_->vendor(), device_->gpu())),
+      watchdog_([state = state_] { state->Watch(); }) {}
+
+WatchedComm::~WatchedComm() {
+  state_->Drain();
+  if (!state_->AwaitClosed()) {
+    watchdog_.detach();
+    return;
+  }
+  watchdog_.join();
+  for (std::shared_ptr<const void>& memory : state_->TakeAbandoned()) {
+    device_->queue().Retain(std::move(memory));
+  }
+}
+
+absl::Status WatchedComm::Exclusively(absl::FunctionRef<absl::Status()> calls) {
+  TC_RETURN_IF_ERROR(status());
+  const GpuScope scope(*state_->vendor.cuda, device_->gpu());
+  {
+    const std::lock_guard lock(state_->calls);
+    absl::Status result = scope.status();
+    result.Update(status());
+    if (result.ok()) result = calls();
+    if (result.ok()) return result;
+    Fail(result).IgnoreError();
+  }
+  state_->AwaitClosed();
+  return status();
+}
+
+absl::Status WatchedComm::Init(const CallInfo& call, const UniqueId& id) {
+  return Exclusively([&] {
+    State& state = *state_;
+    TC_RETURN_IF_ERROR(
+        state.vendor.nccl->InitRank(id, rank_, size_, &state.handle));
+    TC_RETURN_IF_ERROR(state.AwaitReady(call, {}, state.handle));
+    return state.pending.Open();
+  });
+}
+
+absl::Status WatchedComm::Duplicate(const CallInfo& call, Comm foreign) {
+  return Exclusively([&] {
+    State& state = *state_;
+    auto result = std::make_unique<Comm>(nullptr);
+    absl::Status split =
+        state.vendor.nccl->Split(foreign, 0, rank_, result.get());
+    if (split.ok()) split = state.AwaitReady(call, {}, foreign, result.get());
+    state.handle = LoadHandle(*result);
+    // Only the owner of `foreign` can stop the split, which may still write.
+    if (state.handle == nullptr) absl::IgnoreLeak(result.release());
+    TC_RETURN_IF_ERROR(split);
+    return state.pending.Open();
+  });
+}
+
+absl::StatusOr<std::shared_ptr<WatchedComm>> WatchedComm::Split(
+    const CallInfo& call, absl::Span<const int> members) {
+  TC_RETURN_IF_ERROR(Await(call));  // NCCL needs an idle parent.
+  const auto key = static_cast<int>(
+      std::find(members.begin(), members.end(), rank_) - members.begin());
+  Comm handle = nullptr;
+  TC_RETURN_IF_ERROR(Exclusively([&] {
+    State& state = *state_;
+    TC_RETURN_IF_ERROR(state.vendor.nccl->Split(
+        state.handle, members.empty() ? NcclApi::kNoColor : members.front(),
+        key, &state.child));
+    TC_RETURN_IF_ERROR(state.AwaitReady(
+        call, {}, state.handle, members.empty() ? nullptr : &state.child));
+    handle = std::exchange(state.child, nullptr);
+    return absl::OkStatus();
+  }));
+  if (handle == nullptr) return nullptr;
+
+  auto child = std::make_shared<WatchedComm>(device_, key,
+                                             static_cast<int>(members.size()));
+  State& state = *child->state_;
+  const absl::Status opened = child->Exclusively([&] {
+    state.handle = std::exchange(handle, nullptr);
+    TC_RETURN_IF_ERROR(state.AwaitReady(call, {}, state.handle));
+    return state.pending.Open();
+  });
+  if (handle != nullptr) state.vendor.nccl->Abort(handle);
+  if (!opened.ok()) return Fail(opened);
+  return child;
+}
+
+absl::Status WatchedComm::Launch(const CallInfo& call,
+                                 absl::Span<const Transfer> batch) {
+  State& state = *state_;
+  const Peers peers(batch);
+  const absl::Status launched =
+      device_->queue().SubmitOrCapture([&](Stream stream, bool capturing) {
+        return Exclusively([&] {
+          if (!capturing) TC_RETURN_IF_ERROR(state.Check());
+          TC_RETURN_IF_ERROR(PostGroup(*state.vendor.nccl, state.handle, rank_,
+                                       batch, stream));
+          // Until then the group is not on the stream, and nothing may follow.
+          TC_RETURN_IF_ERROR(state.AwaitReady(call, peers, state.handle));
+          return capturing ? absl::OkStatus()
+                           : state.pending.Add(call, peers, stream);
+        });
+      });
+  return launched.ok() ? launched : Fail(launched);
+}
+
+absl::Status WatchedComm::Await(const CallInfo& call, const Peers& peers) {
+  TC_RETURN_IF_ERROR(status());
+  const auto check = [&] {
+    return Exclusively([&] { return state_->Check(); });
+  };
+  const absl::Status waited = device_->queue().Await(
+      [&] { return call.deadline.Passed() ? peers.TimedOut(call) : check(); });
+  // Work also ends when it is aborted.
+  return waited.ok() ? check() : Fail(waited);
+}
+
+absl::Status WatchedComm::Check() {
+  const absl::Status checked = device_->queue().Submit(
+      [&](Stream) { return Exclusively([&] { return state_->Check(); }); });
+  return checked.ok() ? checked : Fail(checked);
+}
+
+absl::Status WatchedComm::Fail(const absl::Status& reason) {
+  return state_->Fail(reason);
+}
+
+absl::Status WatchedComm::status() const { return state_->status(); }
+
+void WatchedComm::OnFailure(std::function<void(const absl::Status&)> callback) {
+  state_->OnFailure(std::move(callback));
+}
+
+void WatchedComm::Abandon(std::shared_ptr<const void> memory) {
+  state_->KeepUntilClosed(memory);
+  device_->Retain(std::move(memory));
+}
+
+}  // namespace treecomm::internal::gpu

@@ -1,0 +1,91 @@
+// The caller's stream, and the memory that its unfinished work needs.
+//
+// The caller may name another stream at any time. Each new one is made to wait
+// for the one before, so the rest of the backend sees a single queue.
+// Thread-safe.
+
+#ifndef TREECOMM_BACKENDS_NCCL_WORK_QUEUE_H_
+#define TREECOMM_BACKENDS_NCCL_WORK_QUEUE_H_
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "treecomm/backends/nccl/vendor.h"
+
+namespace treecomm::internal::gpu {
+
+class WorkQueue {
+ public:
+  WorkQueue(std::shared_ptr<CudaApi> cuda, int gpu,
+            std::function<void*(int)> stream);
+  ~WorkQueue();
+
+  CudaApi& cuda() const { return *cuda_; }
+  int gpu() const { return gpu_; }
+
+  // Calls `enqueue` with the GPU current, while no other thread submits. The
+  // second refuses a stream that is being captured.
+  absl::Status SubmitOrCapture(
+      absl::FunctionRef<absl::Status(Stream, bool capturing)> enqueue);
+  absl::Status Submit(absl::FunctionRef<absl::Status(Stream)> enqueue);
+
+  // Waits for all that was submitted, unless `check` fails meanwhile.
+  absl::Status Await(absl::FunctionRef<absl::Status()> check);
+
+  // Holds `memory` until all that was submitted is done. Does not call CUDA.
+  void Retain(std::shared_ptr<const void> memory);
+  // Lets go of what is no longer needed. Never waits.
+  void Tidy();
+
+  // How often the stream has changed.
+  uint64_t switches() const { return switches_; }
+
+  // Calls `last` on the last stream, without asking the caller for one. Then
+  // waits for what is retained, and leaks it if the GPU is stuck.
+  void Close(absl::Duration patience, absl::FunctionRef<void(Stream)> last);
+
+ private:
+  using Memory = std::vector<std::shared_ptr<const void>>;
+
+  struct Fence {
+    Event event;
+    Memory memory;
+  };
+
+  absl::Status SwitchTo(Stream stream);
+  // Puts what was retained behind a new event. Returns how many there have
+  // been.
+  absl::StatusOr<uint64_t> AddFence(Stream stream);
+  // Drops the fences that were passed. Returns how many have been.
+  absl::StatusOr<uint64_t> Reap();
+  absl::Status AwaitFence(uint64_t number,
+                          absl::FunctionRef<absl::Status()> check);
+
+  const std::shared_ptr<CudaApi> cuda_;
+  const int gpu_;
+  std::function<void*(int)> choose_stream_;
+
+  std::mutex submit_mutex_;
+  std::optional<Stream> last_stream_;
+  Event handover_ = nullptr;
+  std::atomic<uint64_t> switches_ = 0;
+
+  std::mutex fence_mutex_;  // Taken after submit_mutex_.
+  Memory unfenced_;
+  std::deque<Fence> fences_;
+  std::vector<Event> spare_events_;
+  uint64_t fences_passed_ = 0;
+};
+
+}  // namespace treecomm::internal::gpu
+
+#endif  // TREECOMM_BACKENDS_NCCL_WORK_QUEUE_H_
