@@ -94,7 +94,8 @@ class Checker {
         const auto input = mine.find(path);
         if (input != mine.end() && input->second.dtype() == tensor.dtype() &&
             input->second.shape() == tensor.shape()) {
-          me_.ExpectOk(out_[i].Set(path, input->second), site_);
+          const Tree leaf = Tree(input->second).WithTag(out_[i].At(path).tag());
+          me_.ExpectOk(out_[i].Set(path, leaf), site_);
         }
       }
     }
@@ -198,15 +199,14 @@ class Checker {
   std::vector<Tree> out_;
 };
 
-// A call that knows its number of ranks, and this rank's trees for it.
-std::pair<Call, std::vector<Tree>> Complete(const Rank& me, Call call,
-                                            const Tree& tree) {
+}  // namespace
+
+std::pair<Call, std::vector<Tree>> Uniform(const Rank& me, Call call,
+                                           const Tree& tree) {
   call.inputs.resize(me.size());
   const int count = call.op == Op::kAllToAll ? me.size() : 1;
   return {std::move(call), std::vector<Tree>(count, tree)};
 }
-
-}  // namespace
 
 Stats CheckCall(Rank& me, const Call& call, const Mode& mode, CallSite site) {
   return Checker(me, call, mode, site).Run();
@@ -219,13 +219,13 @@ Stats CheckCall(Rank& me, const Call& call, absl::FunctionRef<Value(int)> input,
 
 absl::Status Try(Rank& me, const Call& call, const Tree& tree,
                  const InvokeOptions& options) {
-  const auto [sized, trees] = Complete(me, call, tree);
+  const auto [sized, trees] = Uniform(me, call, tree);
   return Invoke(me.comm(), sized, trees, options).status();
 }
 
 absl::Status TryPrepare(Rank& me, const Call& call, const Tree& tree,
                         const InvokeOptions& options) {
-  const auto [sized, trees] = Complete(me, call, tree);
+  const auto [sized, trees] = Uniform(me, call, tree);
   return Prepare(me.comm(), sized, trees, options).status();
 }
 

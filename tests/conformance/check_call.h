@@ -7,6 +7,7 @@
 #ifndef TREECOMM_TESTS_CONFORMANCE_CHECK_CALL_H_
 #define TREECOMM_TESTS_CONFORMANCE_CHECK_CALL_H_
 
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -44,8 +45,12 @@ Stats CheckCall(Rank& me, const Call& call, const Mode& mode = {},
 Stats CheckCall(Rank& me, const Call& call, absl::FunctionRef<Value(int)> input,
                 const Mode& mode = {}, CallSite site = {});
 
-// The status of a call in which this rank passes `tree`, in an all-to-all to
-// every rank. The call's own inputs are not used.
+// What Invoke takes for a call in which this rank passes `tree`, in an
+// all-to-all to every rank. The call's own inputs are not used.
+std::pair<Call, std::vector<Tree>> Uniform(const Rank& me, Call call,
+                                           const Tree& tree);
+
+// The status of such a call.
 absl::Status Try(Rank& me, const Call& call, const Tree& tree,
                  const InvokeOptions& options = {});
 absl::Status TryPrepare(Rank& me, const Call& call, const Tree& tree,

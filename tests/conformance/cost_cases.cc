@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -10,11 +11,22 @@
 namespace treecomm::model {
 namespace {
 
-// `leaves` tensors under keys that start with `prefix`.
-Value Flat(const std::string& prefix, int leaves, const Value& leaf) {
-  Value dict = Dict();
-  for (int i = 0; i < leaves; ++i) dict.Add(absl::StrCat(prefix, i), leaf);
-  return dict;
+// One tensor, `leaves` times, under keys that start with `prefix`.
+Tree Flat(Rank& me, const std::string& prefix, int leaves, const Value& leaf,
+          const PlaceOptions& place = kPlainOnDevice) {
+  const Tree tensor = me.Input(leaf, place);
+  std::vector<std::pair<Key, Tree>> items;
+  items.reserve(leaves);
+  for (int i = 0; i < leaves; ++i) {
+    items.emplace_back(absl::StrCat(prefix, i), tensor);
+  }
+  return Tree::Dict(std::move(items));
+}
+
+// The results of a call in which every rank passes `tree`, to serve as an out.
+std::vector<Tree> OutFor(Rank& me, Op op, const Tree& tree) {
+  const auto [call, trees] = Uniform(me, {.op = op}, tree);
+  return me.Must(Invoke(me.comm(), call, trees, {.copy = true}));
 }
 
 // The cost of a call in which every rank passes `tree`, with `out` if given.
@@ -40,8 +52,8 @@ CONFORMANCE_CASE(Cost, SmallHostTreeTakesOneRound, .min_ranks = 2) {
     if (op == Op::kAllToAll) continue;
     for (const int leaves : {1, 1000}) {
       me.Step(absl::StrCat(OpName(op), " of ", leaves));
-      const Tree tree = me.Input(
-          Flat("small " + OpName(op), leaves, F32({}, {1})), kPlainOnHost);
+      const Tree tree =
+          Flat(me, "small " + OpName(op), leaves, F32({}, {1}), kPlainOnHost);
       me.ExpectBetween("rounds at first", Cost(me, op, tree).rounds, 1, 3);
       me.ExpectEq("rounds", Cost(me, op, tree).rounds, 1);
     }
@@ -66,9 +78,8 @@ CONFORMANCE_CASE(Cost, RoundsDoNotGrowWithLeaves, .min_ranks = 2) {
       std::vector<int64_t> rounds;
       for (const int leaves : {1, 1000}) {
         me.Step(absl::StrCat(OpName(op), " of ", count, " in ", leaves));
-        const Tree tree = me.Input(Flat(absl::StrCat(OpName(op), count, "/"),
-                                        leaves, F32({count / leaves})),
-                                   kPlainOnDevice);
+        const Tree tree = Flat(me, absl::StrCat(OpName(op), count, "/"), leaves,
+                               F32({count / leaves}));
         me.ExpectBetween("rounds at first", Cost(me, op, tree).rounds, 1,
                          usual + 1);
         rounds.push_back(Cost(me, op, tree).rounds);
@@ -103,24 +114,17 @@ CONFORMANCE_CASE(Cost, ManyNewShapesOrAnOutAddOneRound, .min_ranks = 2,
     const int usual = UsualRounds(op, kLargeCount);
     // Shapes of this many dims are more than any slot holds.
     Sizes shape(40, 1);
-    const auto value = [&] { return Flat("shapes", 1000, F32(shape)); };
-    shape[0] = 20;
-    Cost(me, op, me.Input(value(), kPlainOnDevice));
-    shape[0] = 21;
-    const Tree tree = me.Input(value(), kPlainOnDevice);
+    shape.back() = 20 + 2 * static_cast<int>(op);
+    Cost(me, op, Flat(me, "shapes", 1000, F32(shape)));
+    ++shape.back();
+    const Tree tree = Flat(me, "shapes", 1000, F32(shape));
     me.ExpectBetween("rounds with new shapes", Cost(me, op, tree).rounds, 1,
                      usual + 1);
     me.ExpectBetween("rounds with shapes as before", Cost(me, op, tree).rounds,
                      1, usual);
-    const Call call = WithInputs({.op = op}, me.size(), [](int) {
-      return Flat("out", 100, F32({kLargeCount / 100}));
-    });
-    CheckCall(me, call, {.place = kPlainOnDevice});
-    me.ExpectBetween(
-        "rounds with an out",
-        CheckCall(me, call, {.out = Out::kSeparate, .place = kPlainOnDevice})
-            .rounds,
-        1, usual + 1);
+    const std::vector<Tree> out = OutFor(me, op, tree);
+    me.ExpectBetween("rounds with an out",
+                     Cost(me, op, tree, {.out = &out}).rounds, 1, usual + 1);
   }
 }
 
@@ -131,15 +135,17 @@ CONFORMANCE_CASE(Cost, PreparedAndUncheckedOnlyMoveData, .min_ranks = 2,
       for (const int leaves : {1, 1000}) {
         me.Step(absl::StrCat(OpName(op), " of ", count, " in ", leaves));
         const int most = IsReduction(op) && count == kLargeCount ? 2 : 1;
-        const Call call = WithInputs({.op = op}, me.size(), [&](int) {
-          return List(std::vector<Value>(leaves, F32({count / leaves}, {1})));
-        });
-        me.ExpectBetween("rounds of a Run",
-                         CheckCall(me, call, {.prepared = true}).rounds, 1,
-                         most);
+        const Tree tree = Flat(me, "bound", leaves, F32({count / leaves}));
+        const auto [call, trees] = Uniform(me, {.op = op}, tree);
+        absl::StatusOr<Prepared> prepared = Prepare(me.comm(), call, trees);
+        if (!me.ExpectOk(prepared.status())) continue;
+        const Stats before = me.comm().stats();
+        me.ExpectOk(prepared->Run());
+        me.ExpectBetween("rounds of a Run", (me.comm().stats() - before).rounds,
+                         1, most);
         if (!CanSkipCheck(op)) continue;
-        const Stats cost =
-            CheckCall(me, call, {.out = Out::kInPlace, .check = false});
+        const std::vector<Tree> out = OutFor(me, op, tree);
+        const Stats cost = Cost(me, op, tree, {.out = &out, .check = false});
         me.ExpectBetween("unchecked rounds", cost.rounds, 1, most);
         me.ExpectEq("unchecked control bytes", cost.control_bytes, 0);
       }
@@ -187,17 +193,17 @@ CONFORMANCE_CASE(Cost, KnownKeysDoNotTravel, .min_ranks = 2, .max_ranks = 4) {
   for (const Op op : {Op::kBroadcast, Op::kAllGather, Op::kConcat}) {
     me.Step(OpName(op));
     const std::string prefix = OpName(op) + std::string(200, 'k');
-    Cost(me, op, me.Input(Flat(prefix, 100, F32({2}))));
+    Cost(me, op, Flat(me, prefix, 100, F32({2})));
     // A new Tree, with other shapes, on the same keys.
     me.ExpectBetween(
         "control bytes",
-        Cost(me, op, me.Input(Flat(prefix, 100, F32({3})))).control_bytes, 1,
+        Cost(me, op, Flat(me, prefix, 100, F32({3}))).control_bytes, 1,
         100 * 200 / 4);
   }
 }
 
 CONFORMANCE_CASE(Cost, SmallLeavesArePacked, .min_ranks = 2, .max_ranks = 4) {
-  const Tree tree = me.Input(Flat("packed", 1000, Of(DType::kU8, {7, 9})));
+  const Tree tree = Flat(me, "packed", 1000, Of(DType::kU8, {7, 9}));
   for (const Op op : kAllOps) {
     me.Step(OpName(op));
     Cost(me, op, tree);

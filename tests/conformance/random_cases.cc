@@ -1,7 +1,9 @@
 // Seeded random calls of every operation, in every way to make them, against
 // the model.
 
+#include <cstdint>
 #include <string>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "treecomm/tests/conformance/check_call.h"
@@ -40,9 +42,16 @@ void CheckRandomCall(Rank& me, Op op, Way way, uint64_t seed,
   if (way == Way::kChecked && shared.OneIn(2)) CheckCall(me, call, mode);
 }
 
+// Each rank models all ranks, so the most ranks take the first half alone.
+std::vector<uint64_t> SeedsOf(const Rank& me) {
+  std::vector<uint64_t> seeds = me.seeds();
+  if (me.size() > 4) seeds.resize((seeds.size() + 1) / 2);
+  return seeds;
+}
+
 // Trees are small, but for every third seed, whose are around `large_bytes`.
 void Sweep(Rank& me, Way way, int64_t small_bytes, int64_t large_bytes) {
-  for (const uint64_t seed : me.seeds()) {
+  for (const uint64_t seed : SeedsOf(me)) {
     for (const Op op : kAllOps) {
       if (way == Way::kUnchecked && !CanSkipCheck(op)) continue;
       CheckRandomCall(me, op, way, seed,
@@ -60,7 +69,7 @@ CONFORMANCE_CASE(Random, Unchecked) { Sweep(me, Way::kUnchecked, 0, kLarge); }
 
 // With little staging, chunks end in the middle of strided leaves.
 void SweepInChunks(Rank& me) {
-  for (const uint64_t seed : me.seeds()) {
+  for (const uint64_t seed : SeedsOf(me)) {
     for (const Op op : kAllOps) {
       Way way = static_cast<Way>(seed % 3);
       if (way == Way::kUnchecked && !CanSkipCheck(op)) way = Way::kChecked;

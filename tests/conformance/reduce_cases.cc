@@ -150,6 +150,11 @@ CONFORMANCE_CASE(Reduce, WeighsAMean, .min_ranks = 3, .max_ranks = 3) {
   call.weights = {std::nullopt, 0, 3};
   CheckNumbers(me, call, DType::kF32, {2, kNan, 6}, 5);
   CheckNumbers(me, call, DType::kBF16, {2, kInfinity, 6}, 5);
+  // Only their ratios matter, also past the range of f32.
+  for (const double unit : {0x1p1000, 0x1p-1000}) {
+    call.weights = {unit, unit, 2 * unit};
+    CheckNumbers(me, call, DType::kF32, {2, 4, 7}, 5);
+  }
   call.weights = {0, 0, 0};
   CheckNumbers(me, call, DType::kF32, {1, 2, 3}, kNan);
   CheckNumbers(me, call, DType::kI32, {1, 2, 3}, kNan);

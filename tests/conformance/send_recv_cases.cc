@@ -105,14 +105,14 @@ CONFORMANCE_CASE(SendRecv, BothSendOrBothReceive, .min_ranks = 2,
   ExpectRingWorks(me);
 }
 
-CONFORMANCE_CASE(SendRecv, OneHalfCompletesWhenTheOtherFails, .min_ranks = 3,
+CONFORMANCE_CASE(SendRecv, BadInputFailsItsNeighboursAlone, .min_ranks = 3,
                  .max_ranks = 4) {
   const auto value = [](int rank) { return Iota(DType::kF32, {20'000}, rank); };
   const Tree mine = me.rank() == 0 ? Tree(Opaque{.type_name = "Socket"})
                                    : me.Input(value(me.rank()));
   const absl::StatusOr<Tree> got =
       SendRecv(me.comm(), mine, me.right(), me.left());
-  if (me.rank() <= 1) {
+  if (me.rank() <= 1 || me.is_last()) {
     me.ExpectError(got.status(), kBadInput, {"rank 0", "Socket"});
   } else {
     me.ExpectValue(got, value(me.left()));

@@ -124,14 +124,20 @@ uint64_t ReduceIntegers(ReduceOp op, const std::vector<Term>& terms,
 
 template <typename Real>
 Real Mean(const std::vector<Term>& terms, int64_t part) {
+  // Weights are first scaled by a power of two, to a largest one in [1, 2).
+  double largest = 0;
+  for (const Term& term : terms) largest = std::max(largest, term.weight);
+  const int shift = largest == 0 || largest == 1 ? 0 : -std::ilogb(largest);
   Real total = 0;
   double weights = 0;
   for (const Term& term : terms) {
     if (term.weight == 0) continue;
-    const Real next = static_cast<Real>(term.weight) *
-                      static_cast<Real>(Load(*term.array, part));
+    const double weight =
+        shift == 0 ? term.weight : std::ldexp(term.weight, shift);
+    const Real next =
+        static_cast<Real>(weight) * static_cast<Real>(Load(*term.array, part));
     total = weights == 0 ? next : total + next;
-    weights += term.weight;
+    weights += weight;
   }
   if (weights == 0) return std::numeric_limits<Real>::quiet_NaN();
   return total / static_cast<Real>(weights);
@@ -191,6 +197,9 @@ int64_t NumParts(const Array& array) {
 double Load(const Array& array, int64_t part) {
   const DType dtype = PartType(array.dtype);
   const uint64_t bits = LoadBits(array, part);
+  if (dtype == DType::kF64) return std::bit_cast<double>(bits);
+  if (dtype == DType::kF32)
+    return std::bit_cast<float>(static_cast<uint32_t>(bits));
   if (IsFloat(dtype)) return Decode(FormatOf(dtype), bits);
   return IsSigned(dtype) ? static_cast<double>(static_cast<int64_t>(bits))
                          : static_cast<double>(bits);
@@ -198,6 +207,11 @@ double Load(const Array& array, int64_t part) {
 
 void Store(Array& array, int64_t part, double number) {
   const DType dtype = PartType(array.dtype);
+  if (dtype == DType::kF32 &&
+      std::abs(number) <= std::numeric_limits<float>::max()) {
+    return StoreBits(array, part,
+                     std::bit_cast<uint32_t>(static_cast<float>(number)));
+  }
   StoreBits(array, part,
             IsFloat(dtype) ? Encode(FormatOf(dtype), number)
                            : static_cast<int64_t>(number));

@@ -242,7 +242,7 @@ Array RandomArray(DType dtype, Sizes shape, Random& random) {
   array.bytes = RandomBytes(array.count() * DTypeSize(dtype), random);
   if (array.bytes.empty()) return array;
 
-  // Numbers are slow to encode, so a large array draws from a palette.
+  // Numbers are slow to encode, so a large array is runs of a palette.
   const int style = random.Below(4);
   Array palette =
       Zeros(PartType(dtype),
@@ -257,9 +257,10 @@ Array RandomArray(DType dtype, Sizes shape, Random& random) {
   }
   const int64_t size = DTypeSize(palette.dtype);
   const int64_t colors = palette.count();
-  for (size_t at = 0; colors > 0 && at < array.bytes.size(); at += size) {
-    std::memcpy(&array.bytes[at], &palette.bytes[random.Below(colors) * size],
-                size);
+  for (size_t at = 0; colors > 0 && at < array.bytes.size();) {
+    const int64_t first = at == 0 ? 0 : random.Below(colors);
+    at += palette.bytes.copy(&array.bytes[at], array.bytes.size() - at,
+                             first * size);
   }
 
   if (!array.shape.empty() && random.OneIn(6)) {

@@ -36,14 +36,18 @@ bool RepeatsAlong(const Array& array, int dim) {
   return true;
 }
 
-// Calls `visit` with the byte offset of each element, in row-major order.
+// Calls `visit` with the offset and the bytes of each run of adjacent elements,
+// in row-major order.
 template <typename Visit>
-void ForEachOffset(Shape shape, Shape strides, int64_t element_bytes,
-                   int64_t offset, const Visit& visit) {
-  if (shape.empty()) return visit(offset);
+void ForEachRun(Shape shape, Shape strides, int64_t element_bytes,
+                int64_t offset, const Visit& visit) {
+  if (shape.empty()) return visit(offset, element_bytes);
+  if (shape.size() == 1 && strides[0] == 1) {
+    return visit(offset, shape[0] * element_bytes);
+  }
   for (int64_t i = 0; i < shape[0]; ++i) {
-    ForEachOffset(shape.subspan(1), strides.subspan(1), element_bytes,
-                  offset + i * strides[0] * element_bytes, visit);
+    ForEachRun(shape.subspan(1), strides.subspan(1), element_bytes,
+               offset + i * strides[0] * element_bytes, visit);
   }
 }
 
@@ -51,10 +55,11 @@ void Scatter(const Array& array, Shape strides, int64_t offset,
              std::string& image) {
   const int64_t size = DTypeSize(array.dtype);
   const char* next = array.bytes.data();
-  ForEachOffset(array.shape, strides, size, offset, [&](int64_t at) {
-    std::memcpy(image.data() + at, next, size);
-    next += size;
-  });
+  ForEachRun(array.shape, strides, size, offset,
+             [&](int64_t at, int64_t bytes) {
+               std::memcpy(image.data() + at, next, bytes);
+               next += bytes;
+             });
 }
 
 template <typename T>
@@ -256,11 +261,13 @@ absl::Status Placed::CheckUnwritten(Communicator& comm,
     const Block& block = blocks_[i];
     TC_ASSIGN_OR_RETURN(std::string now,
                         host.leaves()[i].get_if<Tensor>()->ToBytes());
-    const bool is_out = written.contains(block.view.data());
+    const bool is_out = !now.empty() && written.contains(block.view.data());
     if (is_out) {
       const int64_t size = DTypeSize(block.view.dtype());
-      ForEachOffset(block.view.shape(), block.strides, size, block.offset,
-                    [&](int64_t at) { block.image.copy(&now[at], size, at); });
+      ForEachRun(block.view.shape(), block.strides, size, block.offset,
+                 [&](int64_t at, int64_t bytes) {
+                   block.image.copy(&now[at], bytes, at);
+                 });
     }
     if (now == block.image) continue;
     return absl::DataLossError(

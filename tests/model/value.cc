@@ -121,6 +121,11 @@ Value& Value::operator=(Value&&) noexcept = default;
 Value::~Value() = default;
 
 const Value* Value::Find(const Key& key) const {
+  if (kind != Kind::kDict) {
+    const bool inside = !key.is_text() && key.number() >= 0 &&
+                        key.number() < std::ssize(children);
+    return inside ? &children[key.number()] : nullptr;
+  }
   const auto found = std::find(keys.begin(), keys.end(), key);
   return found == keys.end() ? nullptr : &children[found - keys.begin()];
 }
@@ -164,9 +169,12 @@ Value Tagged(std::string tag, Value value) {
 Value Of(DType dtype, Sizes shape, const std::vector<double>& numbers) {
   Array array = Zeros(dtype, std::move(shape));
   const int64_t parts = NumParts(array);
-  for (int64_t i = 0; i < parts; ++i) {
-    Store(array, i, numbers[i % numbers.size()]);
-  }
+  const int64_t period = std::min<int64_t>(parts, std::ssize(numbers));
+  for (int64_t i = 0; i < period; ++i) Store(array, i, numbers[i]);
+  const size_t bytes = period * DTypeSize(PartType(dtype));
+  char* const data = array.bytes.data();
+  for (size_t at = bytes; at < array.bytes.size(); ++at)
+    data[at] = data[at - bytes];
   return array;
 }
 
