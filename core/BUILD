@@ -7,6 +7,7 @@ tc_library(
     deps = [
         "//core/backend",
         "//core/base",
+        "//core/layout",
         "//core/ops",
         "//core/runtime",
         "//core/tensor",
@@ -29,8 +30,8 @@ _LAYERS = [
 package_group(
     name = "outside",
     packages = [
-        "//...",
         "-//core/...",
+        "//...",
     ],
 )
 

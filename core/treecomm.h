@@ -23,9 +23,9 @@
 //   copy     A result that is a contiguous part of this rank's own input shares
 //            its memory, unless this is set.
 //   check    If false, skips the agreement. The tree then holds only tensors
-//   and
-//            nulls, all ranks must pass false, and only the simulator notices
-//            ranks that disagree. Elsewhere bad input closes the communicator.
+//            and nulls, all ranks must pass false, and only the simulator
+//            notices ranks that disagree. Elsewhere bad input closes the
+//            communicator.
 //   timeout  For this call alone. Past it the communicator closes.
 
 #ifndef TREECOMM_CORE_TREECOMM_H_
@@ -36,12 +36,16 @@
 #include "treecomm/core/ops/all_to_all.h"
 #include "treecomm/core/ops/barrier.h"
 #include "treecomm/core/ops/broadcast.h"
+#include "treecomm/core/ops/call_sharded.h"
 #include "treecomm/core/ops/concat.h"
 #include "treecomm/core/ops/gather.h"
 #include "treecomm/core/ops/reduce.h"
 #include "treecomm/core/ops/relocate.h"
+#include "treecomm/core/ops/reshard.h"
 #include "treecomm/core/ops/send_recv.h"
+#include "treecomm/core/ops/sequence.h"
 #include "treecomm/core/ops/split.h"
+#include "treecomm/core/ops/ulysses.h"
 #include "treecomm/core/runtime/communicator.h"
 #include "treecomm/core/runtime/prepared.h"
 #include "treecomm/core/tensor/dlpack.h"

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "treecomm/core/base/status_macros.h"
+#include "treecomm/core/layout/layout_data.h"
 #include "treecomm/core/runtime/agreement.h"
 #include "treecomm/core/runtime/call.h"
 
@@ -14,13 +16,12 @@ namespace internal {
 namespace {
 
 absl::StatusOr<std::optional<Communicator>> RunSplit(
-    Call& call, std::optional<int64_t> color, int64_t key) {
+    Call& call, std::optional<int64_t> color, int64_t key, Proposal& proposal) {
   ByteWriter choice;
   if (color) {
     choice.Fixed(*color);
     choice.Fixed(key);
   }
-  Proposal proposal;
   proposal.statement.extra = choice.bytes();
   Agreement agreement(call);
   TC_RETURN_IF_ERROR(agreement.Reach(proposal));
@@ -46,6 +47,25 @@ absl::StatusOr<std::optional<Communicator>> RunSplit(
                               call.context().options);
 }
 
+absl::StatusOr<std::optional<Communicator>> RunSplitAlong(Call& call,
+                                                          const Mesh& mesh,
+                                                          int mesh_dim) {
+  const absl::StatusOr<int> dim = ResolveDim(mesh_dim, mesh.ndim());
+  const std::string name = CanonicalName(mesh);
+  Proposal proposal;
+  proposal.terms.Add("the mesh", name);
+  proposal.terms.Add("the mesh dim", dim.value_or(0));
+  proposal.match = mesh.data().fingerprint;
+  proposal.verdict = CheckWithin(mesh, call.size());
+  proposal.Require([&] { return dim.status(); });
+  const std::optional<int> member = mesh.IndexOf(call.rank());
+  if (!proposal.verdict.ok() || !member) {
+    return RunSplit(call, std::nullopt, 0, proposal);
+  }
+  const int offset = OffsetAlong(mesh, {*dim}, *member);
+  return RunSplit(call, *member - offset, offset, proposal);
+}
+
 }  // namespace
 }  // namespace internal
 
@@ -56,8 +76,23 @@ absl::StatusOr<std::optional<Communicator>> Split(Communicator& comm,
   return internal::RunCall(
       comm, {internal::Operation::kSplit, options.timeout, site},
       [&](internal::Call& call) {
-        return internal::RunSplit(call, color, options.key);
+        internal::Proposal proposal;
+        proposal.terms.Add("the mesh", "none");
+        proposal.terms.Add("the mesh dim", 0);
+        return internal::RunSplit(call, color, options.key, proposal);
       });
+}
+
+absl::StatusOr<std::optional<Communicator>> SplitAlong(Communicator& comm,
+                                                       const Mesh& mesh,
+                                                       int mesh_dim,
+                                                       Timeout timeout,
+                                                       CallSite site) {
+  return internal::RunCall(comm, {internal::Operation::kSplit, timeout, site},
+                           [&](internal::Call& call) {
+                             return internal::RunSplitAlong(call, mesh,
+                                                            mesh_dim);
+                           });
 }
 
 }  // namespace treecomm

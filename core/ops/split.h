@@ -1,7 +1,7 @@
 // Divides a communicator into smaller ones.
 //
-//   absl::StatusOr<std::optional<Communicator>> row = Split(comm, comm.rank() /
-//   8);
+//   absl::StatusOr<std::optional<Communicator>> node =
+//       Split(comm, comm.rank() / 8);
 //
 // Ranks of one colour form a group, ordered by key and then by their old rank.
 // A rank with no colour gets none. The new communicator has this one's options
@@ -14,6 +14,7 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
+#include "treecomm/core/layout/mesh.h"
 #include "treecomm/core/runtime/communicator.h"
 
 namespace treecomm {
@@ -26,6 +27,14 @@ struct SplitOptions {
 absl::StatusOr<std::optional<Communicator>> Split(
     Communicator& comm, std::optional<int64_t> color,
     const SplitOptions& options = {}, CallSite site = {});
+
+// The ranks that differ from this one only along `mesh_dim`, in the mesh's
+// order. A rank outside the mesh gets none. All must name one mesh and dim.
+absl::StatusOr<std::optional<Communicator>> SplitAlong(Communicator& comm,
+                                                       const Mesh& mesh,
+                                                       int mesh_dim,
+                                                       Timeout timeout = {},
+                                                       CallSite site = {});
 
 }  // namespace treecomm
 

@@ -2,23 +2,19 @@ load("//tools/build:defs.bzl", "tc_library")
 
 tc_library(
     name = "plan",
-    srcs = [
-        "reduce_layout.cc",
-        "reduce_plan.cc",
-        "stream.cc",
-    ],
-    hdrs = [
-        "packing.h",
-        "plan.h",
-        "reduce_layout.h",
-        "reduce_plan.h",
-        "stream.h",
-    ],
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["*_test.cc"],
+    ),
+    hdrs = glob(["*.h"]),
     visibility = ["//core:after_plan"],
     deps = [
         "//core/backend",
         "//core/base",
+        "//core/layout",
         "//core/tensor",
+        "@abseil-cpp//absl/container:flat_hash_map",
+        "@abseil-cpp//absl/container:node_hash_map",
         "@abseil-cpp//absl/types:span",
     ],
 )

@@ -12,6 +12,7 @@
 
 #include "absl/types/span.h"
 #include "treecomm/core/backend/transport.h"
+#include "treecomm/core/layout/interval.h"
 #include "treecomm/core/tensor/reduce_op.h"
 
 namespace treecomm::internal {
@@ -22,12 +23,6 @@ struct Topology {
   int size = 1;
   int64_t staging_bytes = 0;
   TransportTraits traits = {};
-};
-
-// A run of one dim.
-struct Interval {
-  int64_t start;
-  int64_t size;
 };
 
 enum class Space : uint8_t {
@@ -91,8 +86,8 @@ struct Fold {
   double divisor = 0;
 };
 
-// A copy within this rank. Unless one side is contiguous, both are whole boxes
-// of one shape.
+// A copy within this rank. Unless one side is contiguous, both are the same
+// bytes of boxes of one shape.
 struct Move {
   Piece src;
   Piece dst;

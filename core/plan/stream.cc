@@ -113,6 +113,30 @@ bool HaveEqualSizes(absl::Span<const Pieces> lists) {
   });
 }
 
+// Enough to keep every link busy.
+constexpr int kRootsAtOnce = 16;
+
+// A broadcast from each rank. Where they need several rounds, groups of roots
+// take turns, so that the messages do not number roots times rounds.
+void PlanBroadcasts(absl::Span<const Pieces> pieces, RoundSpan rounds,
+                    const Topology& topology, Plan& plan) {
+  const bool takes_turns = rounds.count > 1 && topology.size > kRootsAtOnce;
+  int first = 0;
+  int64_t bytes = 0;
+  for (int end = 1; end <= topology.size; ++end) {
+    for (const Piece& piece : pieces[end - 1]) bytes += piece.bytes;
+    const bool full = takes_turns && end - first >= kRootsAtOnce &&
+                      bytes >= 4 * topology.staging_bytes;
+    if (!full && end < topology.size) continue;
+    if (takes_turns) rounds.count = RoundsFor(bytes, topology).count;
+    for (; first < end; ++first) {
+      PlanBroadcast(pieces[first], first, rounds, topology, plan);
+    }
+    rounds.first += rounds.count;
+    bytes = 0;
+  }
+}
+
 }  // namespace
 
 RoundSpan RoundsFor(int64_t bytes, const Topology& topology) {
@@ -161,11 +185,10 @@ RoundSpan RoundsOfAllGather(absl::Span<const Pieces> pieces,
 bool PlanAllGather(absl::Span<const Pieces> pieces,
                    absl::Span<const Piece> joined, RoundSpan rounds,
                    const Topology& topology, Plan& plan) {
+  const bool takes_turns = rounds.count > 1 && topology.size > kRootsAtOnce;
   if (!topology.traits.has_all_gather || topology.size == 1 ||
-      !HaveEqualSizes(pieces)) {
-    for (int root = 0; root < topology.size; ++root) {
-      PlanBroadcast(pieces[root], root, rounds, topology, plan);
-    }
+      !HaveEqualSizes(pieces) || (takes_turns && joined.empty())) {
+    PlanBroadcasts(pieces, rounds, topology, plan);
     return false;
   }
   const Pieces& mine = pieces[topology.rank];

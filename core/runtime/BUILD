@@ -11,6 +11,7 @@ tc_library(
     deps = [
         "//core/backend",
         "//core/base",
+        "//core/layout",
         "//core/plan",
         "//core/tensor",
         "//core/tree",

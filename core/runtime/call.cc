@@ -55,10 +55,11 @@ absl::Status Call::Failed(const absl::Status& error) {
   if (!begun_ || !absl::IsDeadlineExceeded(error)) return named;
   constexpr size_t kLatestCalls = 4;
   context_.history.End(outcome_);
-  return absl::DeadlineExceededError(absl::StrCat(
-      named.message(), "\nThe latest calls of rank ", rank(), ":\n  ",
-      absl::StrReplaceAll(context_.history.ToString(kLatestCalls),
-                          {{"\n", "\n  "}})));
+  return absl::DeadlineExceededError(
+      absl::StrCat(named.message(), "\nThe latest calls of rank ",
+                   link().transport().world_rank(), ":\n  ",
+                   absl::StrReplaceAll(context_.history.ToString(kLatestCalls),
+                                       {{"\n", "\n  "}})));
 }
 
 absl::Status Call::CheckRank(std::string_view role, int rank) const {

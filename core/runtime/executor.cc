@@ -192,7 +192,8 @@ class Executor::Pass {
       } else if (from != nullptr) {
         ViewOf(move.dst, dst).Unpack(move.dst.offset, bytes, from, copies);
       } else {
-        ViewOf(move.src, src).CopyTo(ViewOf(move.dst, dst), copies);
+        ViewOf(move.src, src)
+            .CopyTo(ViewOf(move.dst, dst), move.src.offset, bytes, copies);
       }
     }
   }

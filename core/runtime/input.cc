@@ -56,14 +56,14 @@ absl::Status Input::Read(const Tree& tree, const InputRules& rules) {
   tree_ = &tree;
   shapes_.Clear();
   values_.Clear();
-  if (index.first_opaque) {
+  if (index.first_opaque && !rules.tensors_only) {
     const uint32_t leaf = *index.first_opaque;
     return BadLeaf(tree, leaf,
                    absl::StrCat("is an object of type ",
                                 tree.leaves()[leaf].get_if<Opaque>()->type_name,
                                 ", which cannot travel"));
   }
-  if (!index.values.empty()) {
+  if (!index.values.empty() && !rules.tensors_only) {
     if (rules.unchecked) {
       return BadLeaf(tree, index.values[0].index,
                      "is a plain value, which cannot travel with check=false");

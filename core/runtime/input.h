@@ -22,6 +22,8 @@ struct InputRules {
   bool prepares = false;
   // Without an agreement, no plain value can travel.
   bool unchecked = false;
+  // Leaves that are not tensors stay on their rank, and are not read.
+  bool tensors_only = false;
 };
 
 class Input {

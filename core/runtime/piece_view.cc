@@ -4,23 +4,28 @@
 
 namespace treecomm::internal {
 
-// Covers a row-major range of a view with at most two boxes per dim.
+// Covers a row-major range of two views of one shape with at most two boxes per
+// dim. It takes offsets from a base, since a flat buffer holds only the range.
 class BoxView::RangeCopier {
  public:
-  RangeCopier(const BoxView& view, bool packs, CopyBatch& batch)
-      : view_(view), packs_(packs), batch_(batch) {}
+  struct Side {
+    const BoxView& view;
+    std::byte* base;
+  };
 
-  // Bytes `begin` to `end` of the slab at `base`, which has the dims from `d`
-  // on and `bytes` in all.
-  void Copy(std::byte* base, size_t d, int64_t bytes, int64_t begin,
-            int64_t end, std::byte* flat) {
+  RangeCopier(Side src, Side dst, CopyBatch& batch)
+      : src_(src), dst_(dst), batch_(batch) {}
+
+  // Bytes `begin` to `end` of a slab, which has the dims from `d` on and
+  // `bytes` in all.
+  void Copy(int64_t src_at, int64_t dst_at, size_t d, int64_t bytes,
+            int64_t begin, int64_t end) {
     if (begin == end) return;
-    if (d == view_.dims_.size()) {
-      AddRows(base, d, 1, flat);
+    if (d == src_.view.dims_.size()) {
+      AddRows(src_at, dst_at, d, 1);
       return;
     }
-    const Dim dim = view_.dims_[d];
-    const int64_t row_bytes = bytes / dim.size;
+    const int64_t row_bytes = bytes / src_.view.dims_[d].size;
     while (begin < end) {
       const int64_t row = begin / row_bytes;
       const int64_t skipped = begin - row * row_bytes;
@@ -28,34 +33,30 @@ class BoxView::RangeCopier {
       const int64_t taken = rows > 0
                                 ? rows * row_bytes
                                 : std::min(row_bytes - skipped, end - begin);
+      const int64_t src_row = src_at + row * src_.view.dims_[d].stride;
+      const int64_t dst_row = dst_at + row * dst_.view.dims_[d].stride;
       if (rows > 0) {
-        AddRows(base + row * dim.stride, d, rows, flat);
+        AddRows(src_row, dst_row, d, rows);
       } else {
-        Copy(base + row * dim.stride, d + 1, row_bytes, skipped,
-             skipped + taken, flat);
+        Copy(src_row, dst_row, d + 1, row_bytes, skipped, skipped + taken);
       }
       begin += taken;
-      flat += taken;
     }
   }
 
  private:
-  void AddRows(std::byte* base, size_t d, int64_t rows, std::byte* flat) {
+  void AddRows(int64_t src_at, int64_t dst_at, size_t d, int64_t rows) {
     absl::InlinedVector<CopyDim, 6> dims;
-    int64_t flat_stride = view_.element_bytes_;
-    for (size_t i = view_.dims_.size(); i-- > d;) {
-      const int64_t size = i == d ? rows : view_.dims_[i].size;
-      const int64_t stride = view_.dims_[i].stride;
-      dims.push_back(packs_ ? CopyDim{size, stride, flat_stride}
-                            : CopyDim{size, flat_stride, stride});
-      flat_stride *= size;
+    for (size_t i = d; i < src_.view.dims_.size(); ++i) {
+      dims.push_back({i == d ? rows : src_.view.dims_[i].size,
+                      src_.view.dims_[i].stride, dst_.view.dims_[i].stride});
     }
-    batch_.AddStrided(packs_ ? base : flat, packs_ ? flat : base,
-                      view_.element_bytes_, dims);
+    batch_.AddStrided(src_.base + src_at, dst_.base + dst_at,
+                      src_.view.element_bytes_, dims);
   }
 
-  const BoxView& view_;
-  const bool packs_;
+  const Side src_;
+  const Side dst_;
   CopyBatch& batch_;
 };
 
@@ -82,26 +83,34 @@ bool BoxView::is_contiguous() const {
   return true;
 }
 
+BoxView BoxView::Flat() const {
+  BoxView flat = *this;
+  int64_t stride = element_bytes_;
+  for (size_t d = dims_.size(); d-- > 0;) {
+    flat.dims_[d].stride = stride;
+    stride *= dims_[d].size;
+  }
+  return flat;
+}
+
 void BoxView::Pack(int64_t offset, int64_t bytes, std::byte* flat,
                    CopyBatch& batch) const {
-  RangeCopier(*this, true, batch)
-      .Copy(data_, 0, bytes_, offset, offset + bytes, flat);
+  RangeCopier({*this, data_}, {Flat(), flat}, batch)
+      .Copy(0, -offset, 0, bytes_, offset, offset + bytes);
 }
 
 void BoxView::Unpack(int64_t offset, int64_t bytes, std::byte* flat,
                      CopyBatch& batch) const {
-  RangeCopier(*this, false, batch)
-      .Copy(data_, 0, bytes_, offset, offset + bytes, flat);
+  RangeCopier({Flat(), flat}, {*this, data_}, batch)
+      .Copy(-offset, 0, 0, bytes_, offset, offset + bytes);
 }
 
-void BoxView::CopyTo(const BoxView& dst, CopyBatch& batch) const {
-  absl::InlinedVector<CopyDim, 6> dims;
-  for (size_t d = 0; d < dims_.size(); ++d) {
-    dims.push_back({dims_[d].size, dims_[d].stride, dst.dims_[d].stride});
-  }
+void BoxView::CopyTo(const BoxView& dst, int64_t offset, int64_t bytes,
+                     CopyBatch& batch) const {
   // Outputs overlap only the input that they are.
-  if (data_ != dst.data_)
-    batch.AddStrided(data_, dst.data_, element_bytes_, dims);
+  if (data_ == dst.data_) return;
+  RangeCopier({*this, data_}, {dst, dst.data_}, batch)
+      .Copy(0, 0, 0, bytes_, offset, offset + bytes);
 }
 
 }  // namespace treecomm::internal

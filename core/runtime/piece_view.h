@@ -29,8 +29,9 @@ class BoxView {
   void Unpack(int64_t offset, int64_t bytes, std::byte* flat,
               CopyBatch& batch) const;
 
-  // To a view of the same shape.
-  void CopyTo(const BoxView& dst, CopyBatch& batch) const;
+  // The same to those bytes of a view of the same shape.
+  void CopyTo(const BoxView& dst, int64_t offset, int64_t bytes,
+              CopyBatch& batch) const;
 
  private:
   struct Dim {
@@ -38,6 +39,9 @@ class BoxView {
     int64_t stride;
   };
   class RangeCopier;
+
+  // The same shape in row-major order.
+  BoxView Flat() const;
 
   std::byte* data_;
   int64_t element_bytes_;

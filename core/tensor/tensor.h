@@ -110,6 +110,15 @@ class Tensor {
         location_(Location::Nowhere()),
         dtype_(dtype),
         ndim_(static_cast<uint8_t>(shape.size())) {}
+  Tensor(Unchecked, const Tensor& spec, std::byte* data, Location location,
+         const std::shared_ptr<const void>& owner)
+      : data_(data),
+        num_bytes_(spec.num_bytes_),
+        owner_(owner),
+        dims_(spec.dims_),
+        location_(location),
+        dtype_(spec.dtype_),
+        ndim_(spec.ndim_) {}
 
  private:
   friend struct internal::TensorAccess;

@@ -15,7 +15,8 @@ namespace treecomm::internal {
 using TensorTable = absl::Span<const Tensor* const>;
 
 struct TensorAccess {
-  // The first argument of the constructor that makes a spec.
+  // The first argument of the constructors that make a spec, and that make a
+  // tensor from a spec and its memory.
   static Tensor::Unchecked unchecked() { return Tensor::Unchecked(); }
 
   // A contiguous tensor of the same dtype and shape, with no elements.
@@ -29,6 +30,12 @@ struct TensorAccess {
     spec.data_ = data;
     spec.location_ = location;
     spec.owner_ = owner;
+  }
+
+  // Makes a spec a view of part of `whole`.
+  static void BindWithin(Tensor& spec, std::byte* data, const Tensor& whole) {
+    Bind(spec, data, whole.location_, whole.owner_);
+    spec.read_only_ = whole.read_only_;
   }
 
   static std::byte* data(const Tensor& tensor) { return tensor.data_; }

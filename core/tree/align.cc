@@ -207,6 +207,12 @@ const Leaf* Alignment::At(uint32_t leaf, size_t tree) const {
   return index < 0 ? nullptr : &leaves[index];
 }
 
+int32_t Alignment::IndexAt(uint32_t leaf, size_t tree) const {
+  const Leaf* found = At(leaf, tree);
+  if (found == nullptr) return -1;
+  return static_cast<int32_t>(found - trees_[tree].leaves().data());
+}
+
 Difference Alignment::DifferenceAt(uint32_t leaf, Describe describe) const {
   Difference difference{structure_->PathOfLeaf(leaf), {}};
   for (size_t tree = 0; tree < trees_.size(); ++tree) {

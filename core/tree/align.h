@@ -52,6 +52,8 @@ class Alignment {
 
   // What a tree has at a leaf of the union. Null if it is absent there.
   const Leaf* At(uint32_t leaf, size_t tree) const;
+  // Its index among that tree's leaves, or -1.
+  int32_t IndexAt(uint32_t leaf, size_t tree) const;
 
   // The difference that `describe` sees at a leaf of the union. It describes an
   // absent leaf as nothing.

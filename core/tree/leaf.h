@@ -56,9 +56,8 @@ class Leaf {
   Leaf(T value) : value_(value) {}
   // A uint64_t needs a cast, since it may not fit.
   template <std::integral T>
-  requires(!std::same_as<T, bool> && (std::is_signed_v<T> || sizeof(T) < 8))
-      Leaf(T value)
-      : value_(static_cast<int64_t>(value)) {}
+    requires(!std::same_as<T, bool> && (std::is_signed_v<T> || sizeof(T) < 8))
+  Leaf(T value) : value_(static_cast<int64_t>(value)) {}
   template <std::floating_point T>
   Leaf(T value) : value_(static_cast<double>(value)) {}
   Leaf(std::string text) : value_(std::move(text)) {}
@@ -68,6 +67,11 @@ class Leaf {
   Leaf(Opaque object) : value_(std::move(object)) {}
   Leaf(Tensor tensor) : value_(std::move(tensor)) {}
   // NOLINTEND(google-explicit-constructor)
+
+  // Constructs a T in place.
+  template <typename T, typename... Args>
+  explicit Leaf(std::in_place_type_t<T> type, Args&&... args)
+      : value_(type, std::forward<Args>(args)...) {}
 
   Kind kind() const { return static_cast<Kind>(value_.index()); }
   bool is_null() const { return kind() == Kind::kNull; }

@@ -21,16 +21,6 @@ int TypeCode(const Node& node) {
          static_cast<int>(node.type.dtype);
 }
 
-void WriteKey(const Key& key, ByteWriter& out) {
-  if (key.is_text()) {
-    out.Varint(2 * key.text().size() + 1);
-    out.Raw(AsBytes(key.text()));
-  } else {
-    out.Varint(0);
-    out.Fixed(key.number());
-  }
-}
-
 Key ReadKey(ByteReader& in) {
   const uint64_t head = in.Varint();
   if (head == 0) return in.Fixed<int64_t>();
@@ -42,7 +32,7 @@ void WriteSubtree(absl::Span<const Node> nodes, uint32_t index, bool has_key,
   const Node& node = nodes[index];
   out.Fixed(static_cast<uint8_t>(TypeCode(node) | (has_key ? kHasKey : 0) |
                                  (node.tag.empty() ? 0 : kHasTag)));
-  if (has_key) WriteKey(node.key, out);
+  if (has_key) EncodeKey(node.key, out);
   if (!node.tag.empty()) out.Text(node.tag);
   if (node.kind == NodeKind::kLeaf) return;
   out.Varint(node.num_children);
@@ -90,6 +80,16 @@ absl::Status Malformed(std::string_view what) {
   return absl::DataLossError(absl::StrCat("a peer sent a malformed ", what));
 }
 
+void EncodeKey(const Key& key, ByteWriter& out) {
+  if (key.is_text()) {
+    out.Varint(2 * key.text().size() + 1);
+    out.Raw(AsBytes(key.text()));
+  } else {
+    out.Varint(0);
+    out.Fixed(key.number());
+  }
+}
+
 std::string EncodeStructure(absl::Span<const Node> nodes) {
   ByteWriter out;
   out.Varint(nodes.size());
@@ -126,7 +126,7 @@ Fingerprint FingerprintNodes(absl::Span<const Node> nodes,
     const bool is_value = code >= kFirstLeafCode && code < kFirstTensorCode;
     out.Varint(is_value && !value_types ? kFirstLeafCode : code);
     out.Varint(nodes[i].num_children);
-    WriteKey(nodes[i].key, out);
+    EncodeKey(nodes[i].key, out);
   }
   return FingerprintOf(out.bytes());
 }

@@ -21,6 +21,8 @@
 
 namespace treecomm::internal {
 
+void EncodeKey(const Key& key, ByteWriter& out);
+
 std::string EncodeStructure(absl::Span<const Node> nodes);
 
 // Checks `bytes`, and the limits, before anything is sized by them.

@@ -174,6 +174,27 @@ Tree Graft(const Structure& structure, absl::Span<const Tree> subtrees) {
 
 }  // namespace internal
 
+Tree::Tree() : Tree(Leaf()) {}
+
+// Copying and destroying are much of what a small collective costs, so each is
+// one loop with no call for a tensor.
+[[gnu::flatten]] Tree::Tree(const Tree& other) : structure_(other.structure_) {
+  leaves_.reserve(other.leaves_.size());
+  for (const Leaf& leaf : other.leaves_) {
+    if (const auto* tensor = leaf.get_if<Tensor>()) [[likely]] {
+      leaves_.emplace_back(std::in_place_type<Tensor>, *tensor);
+    } else {
+      leaves_.push_back(leaf);
+    }
+  }
+}
+
+Tree& Tree::operator=(const Tree& other) { return *this = Tree(other); }
+
+Tree& Tree::operator=(Tree&& other) noexcept = default;
+
+[[gnu::flatten]] Tree::~Tree() = default;
+
 Tree::Tree(Leaf leaf) : structure_(Structure::OfLeaf(LeafType::Of(leaf))) {
   leaves_.push_back(std::move(leaf));
 }

@@ -44,13 +44,19 @@ struct TreeAccess;
 class Tree {
  public:
   // A bare null.
-  Tree() : Tree(Leaf()) {}
+  Tree();
+
+  Tree(const Tree& other);
+  Tree(Tree&& other) noexcept = default;
+  Tree& operator=(const Tree& other);
+  Tree& operator=(Tree&& other) noexcept;
+  ~Tree();
 
   // NOLINTBEGIN(google-explicit-constructor): a bare leaf is a tree.
   Tree(Leaf leaf);
   template <typename T>
-  requires(!std::same_as<T, Tree> && std::convertible_to<T, Leaf>) Tree(T value)
-      : Tree(Leaf(std::move(value))) {}
+    requires(!std::same_as<T, Tree> && std::convertible_to<T, Leaf>)
+  Tree(T value) : Tree(Leaf(std::move(value))) {}
   // NOLINTEND(google-explicit-constructor)
 
   // A dict keeps the order of its keys.

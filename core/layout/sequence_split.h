@@ -1,0 +1,61 @@
+// Which rows of a sequence each rank has.
+//
+//   SequenceSplit::Balanced(5, 4).sizes()  // 2,1,1,1
+//   SequenceSplit::FromSizes({3, 0, 2}, /*dim=*/1)
+//
+// An immutable value, cheap to copy. Bad arguments give an invalid one, whose
+// status() says why; an operation that meets it fails so on every rank.
+
+#ifndef TREECOMM_CORE_LAYOUT_SEQUENCE_SPLIT_H_
+#define TREECOMM_CORE_LAYOUT_SEQUENCE_SPLIT_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "treecomm/core/layout/interval.h"
+
+namespace treecomm {
+
+class SequenceSplit {
+ public:
+  // The first ranks get one row more than the rest.
+  static SequenceSplit Balanced(int64_t length, int ranks, int dim = 0);
+  // For causal attention: of 2 * ranks balanced chunks, rank r has chunk r and
+  // then the r-th from the end.
+  static SequenceSplit Zigzag(int64_t length, int ranks, int dim = 0);
+  static SequenceSplit FromSizes(absl::Span<const int64_t> sizes, int dim = 0);
+
+  // An invalid split has no ranks.
+  const absl::Status& status() const;
+
+  // A negative dim counts from each tensor's back.
+  int dim() const;
+  int64_t length() const;
+  int ranks() const { return static_cast<int>(sizes().size()); }
+  absl::Span<const int64_t> sizes() const;
+  // A rank's rows, in the order in which it holds them. None is empty.
+  absl::Span<const Interval> RangesOf(int rank) const;
+
+  // "sizes [2,1,1,1] of dim 0"
+  const std::string& ToString() const;
+
+  friend bool operator==(const SequenceSplit& a, const SequenceSplit& b) {
+    return a.ToString() == b.ToString();
+  }
+
+ private:
+  struct Data;
+
+  SequenceSplit(absl::Status status, int dim,
+                std::vector<std::vector<Interval>> ranges);
+
+  std::shared_ptr<const Data> data_;
+};
+
+}  // namespace treecomm
+
+#endif  // TREECOMM_CORE_LAYOUT_SEQUENCE_SPLIT_H_

@@ -1,0 +1,251 @@
+#include "treecomm/core/plan/box_geometry.h"
+
+#include <algorithm>
+#include <variant>
+
+#include "treecomm/core/base/bytes.h"
+#include "treecomm/core/base/limits.h"
+
+namespace treecomm::internal {
+namespace {
+
+bool Contains(const std::vector<int>& dims, int dim) {
+  return std::find(dims.begin(), dims.end(), dim) != dims.end();
+}
+
+// Where a cut of the source meets one of the destination, along one dim.
+struct Meeting {
+  const Axis::Cut* src;
+  const Axis::Cut* dst;
+  int64_t start;
+  int64_t size;
+  int ordinal;
+};
+
+// Of a member's cuts of one side, with all cuts of the other.
+std::vector<Meeting> Meet(const Axis& src, const Axis& dst, bool of_src,
+                          int offset) {
+  const std::vector<Axis::Cut>& others = of_src ? dst.cuts : src.cuts;
+  std::vector<Meeting> meetings;
+  for (const Axis::Cut& own : of_src ? src.cuts : dst.cuts) {
+    if (own.offset != offset) continue;
+    const int64_t end = own.start + own.size;
+    auto other = std::partition_point(
+        others.begin(), others.end(), [&](const Axis::Cut& cut) {
+          return cut.start + cut.size <= own.start;
+        });
+    for (; other != others.end() && other->start < end; ++other) {
+      const int64_t start = std::max(own.start, other->start);
+      const Axis::Cut* to = of_src ? &*other : &own;
+      meetings.push_back({of_src ? &own : &*other, to, start,
+                          std::min(end, other->start + other->size) - start,
+                          static_cast<int>(to - dst.cuts.data())});
+    }
+  }
+  return meetings;
+}
+
+// Lists the regions in the box that a member has on one side.
+class RegionFinder {
+ public:
+  RegionFinder(const Sharding& src, const Sharding& dst,
+               const Geometry& geometry, Plan& plan)
+      : src_(src), dst_(dst), geometry_(geometry), plan_(plan) {}
+
+  std::vector<Region> Find(bool of_src, int member) {
+    const Sharding& own = of_src ? src_ : dst_;
+    meetings_.clear();
+    for (size_t d = 0; d < own.axes().size(); ++d) {
+      meetings_.push_back(
+          Meet(src_.axes()[d], dst_.axes()[d], of_src,
+               OffsetAlong(own.mesh(), own.axes()[d].mesh_dims, member)));
+    }
+    if (geometry_.src_member) {
+      src_shape_ = src_.LocalShape(*geometry_.src_member);
+      src_offset_ = OffsetAlong(src_.mesh(), geometry_.src_shard_dims,
+                                *geometry_.src_member);
+    }
+    dst_offset_ = geometry_.dst_member ? 0 : -1;
+    for (size_t d = 0; geometry_.dst_member && d < dst_.axes().size(); ++d) {
+      dst_offset_ += OffsetAlong(dst_.mesh(), dst_.axes()[d].mesh_dims,
+                                 *geometry_.dst_member);
+    }
+    std::vector<Region> regions;
+    Visit({1, Piece::kWhole, Piece::kWhole, 0, 0, 0}, regions);
+    return regions;
+  }
+
+ private:
+  void Visit(Region region, std::vector<Region>& regions) {
+    const size_t d = src_box_.size();
+    if (d == meetings_.size()) {
+      if (region.src_offset == src_offset_)
+        region.src_box = Name(src_box_, src_shape_);
+      if (region.dst_offset == dst_offset_)
+        region.dst_box = Name(dst_box_, geometry_.dst_shape);
+      regions.push_back(region);
+      return;
+    }
+    for (const Meeting& m : meetings_[d]) {
+      src_box_.push_back({m.src->local_start + m.start - m.src->start, m.size});
+      dst_box_.push_back({m.dst->local_start + m.start - m.dst->start, m.size});
+      Visit({region.count * m.size, region.src_box, region.dst_box,
+             region.src_offset + m.src->offset,
+             region.dst_offset + m.dst->offset, region.ordinal + m.ordinal},
+            regions);
+      src_box_.pop_back();
+      dst_box_.pop_back();
+    }
+  }
+
+  uint32_t Name(const std::vector<Interval>& box, const Dims& shape) {
+    const bool whole = std::equal(
+        box.begin(), box.end(), shape.begin(),
+        [](Interval part, int64_t size) { return part.size == size; });
+    return whole ? Piece::kWhole : plan_.AddBox(box);
+  }
+
+  const Sharding& src_;
+  const Sharding& dst_;
+  const Geometry& geometry_;
+  Plan& plan_;
+  std::vector<std::vector<Meeting>> meetings_;
+  std::vector<Interval> src_box_;
+  std::vector<Interval> dst_box_;
+  Dims src_shape_;
+  int src_offset_ = -1;  // Of this rank's own boxes.
+  int dst_offset_ = -1;
+};
+
+void AssignRoles(const Sharding& src, const Sharding& dst, Geometry& g) {
+  std::vector<int> lanes;
+  for (int m = 0; m < g.src_mesh.ndim(); ++m) {
+    const Placement& placement = src.placements()[m];
+    const auto* partial = std::get_if<Partial>(&placement);
+    if (std::holds_alternative<Shard>(placement)) {
+      g.src_shard_dims.push_back(m);
+    } else if (partial == nullptr || g.src_mesh.shape()[m] == 1) {
+      g.replica_dims.push_back(m);
+    } else if (g.same_mesh && placement == dst.placements()[m]) {
+      lanes.push_back(m);
+    } else {
+      g.reduced_dims.push_back(m);
+      if (g.reduce_op != ReduceOp::kMean) g.reduce_op = partial->op;
+      if (partial->op == ReduceOp::kMean)
+        g.divisor *= static_cast<double>(g.src_mesh.shape()[m]);
+    }
+  }
+  for (int m = 0; m < g.dst_mesh.ndim(); ++m) {
+    const Placement& placement = dst.placements()[m];
+    const auto* partial = std::get_if<Partial>(&placement);
+    if (std::holds_alternative<Shard>(placement) || Contains(lanes, m))
+      continue;
+    const bool was_sharded = g.same_mesh && Contains(g.src_shard_dims, m);
+    if (partial == nullptr || g.dst_mesh.shape()[m] == 1 ||
+        (!was_sharded && partial->op != ReduceOp::kSum)) {
+      g.copy_dims.push_back(m);
+      continue;
+    }
+    (was_sharded ? g.holder_keeps_dims : g.first_keeps_dims).push_back(m);
+    if (partial->op == ReduceOp::kMean)
+      g.factor *= static_cast<double>(g.dst_mesh.shape()[m]);
+    if (g.dst_member &&
+        (was_sharded || OffsetAlong(g.dst_mesh, {m}, *g.dst_member) != 0)) {
+      g.fill = partial->op == ReduceOp::kMean ? ReduceOp::kSum : partial->op;
+    }
+  }
+  if (g.src_member)
+    g.lane_offset = OffsetAlong(g.src_mesh, lanes, *g.src_member);
+}
+
+bool IsAligned(const Sharding& src, const Sharding& dst, const Geometry& g) {
+  // One keeper would have to receive the parts of its whole group.
+  const bool funnels =
+      std::any_of(g.first_keeps_dims.begin(), g.first_keeps_dims.end(),
+                  [&](int m) { return Contains(g.reduced_dims, m); });
+  const auto starts_with = [](const auto& all, const auto& first) {
+    return all.size() >= first.size() &&
+           std::equal(first.begin(), first.end(), all.begin());
+  };
+  return g.same_mesh && !funnels &&
+         std::equal(src.axes().begin(), src.axes().end(), dst.axes().begin(),
+                    [&](const Axis& from, const Axis& to) {
+                      return starts_with(to.mesh_dims, from.mesh_dims) &&
+                             starts_with(to.rules, from.rules);
+                    });
+}
+
+// In doubles, since the worst case of a huge tensor can pass an int64.
+int64_t CostOf(const Sharding& src, const Sharding& dst, const Geometry& g,
+               const Topology& topology) {
+  const auto held = static_cast<double>(src.LargestPart());
+  const auto needed = static_cast<double>(dst.LargestPart());
+  const auto group = static_cast<double>(g.group.size());
+  auto sends = static_cast<double>(g.same_mesh && (g.aligned || group == 1)
+                                       ? g.copies_in_line.size()
+                                       : g.copies.size());
+  const double share = g.aligned ? needed / sends : held / group;
+  if (g.to_all) sends = topology.traits.has_all_gather ? 1 : 0;
+  double cost = g.aligned ? 0 : held * sends + needed;
+  if (group > 1)
+    cost =
+        std::max(held + (2 * group + 1) * share, share * (1 + sends) + needed);
+  return static_cast<int64_t>(std::min(cost, 16.0 * kMaxPayloadBytes) + 0.5);
+}
+
+}  // namespace
+
+int Geometry::FirstNeeder(const Region& region) const {
+  return region.dst_offset + lane_offset +
+         OffsetAlong(dst_mesh, holder_keeps_dims, region.src_offset);
+}
+
+Geometry::Geometry(const Sharding& src, const Sharding& dst,
+                   const Topology& topology, Plan& plan)
+    : src_mesh(src.mesh()),
+      dst_mesh(dst.mesh()),
+      src_member(src_mesh.IndexOf(topology.rank)),
+      dst_member(dst_mesh.IndexOf(topology.rank)),
+      same_mesh(src_mesh == dst_mesh) {
+  AssignRoles(src, dst, *this);
+  aligned = IsAligned(src, dst, *this);
+  replicas = AllOffsets(src_mesh, replica_dims);
+  group = AllOffsets(src_mesh, reduced_dims);
+  copies = AllOffsets(dst_mesh, copy_dims);
+  if (same_mesh) {
+    std::vector<int> free_dims;
+    int line = 0;
+    for (int m : copy_dims) {
+      if (!Contains(replica_dims, m)) {
+        free_dims.push_back(m);
+      } else if (dst_member) {
+        line += OffsetAlong(dst_mesh, {m}, *dst_member);
+      }
+    }
+    copies_in_line = AllOffsets(dst_mesh, free_dims);
+    for (int& offset : copies_in_line) offset += line;
+  }
+  to_all = std::ssize(copies) == topology.size && replicas.size() == 1 &&
+           topology.size > 1;
+  has_sole_holder =
+      std::all_of(src.axes().begin(), src.axes().end(),
+                  [](const Axis& axis) { return axis.cuts.size() == 1; });
+  cost = CostOf(src, dst, *this, topology);
+
+  if (dst_member) {
+    dst_shape = dst.LocalShape(*dst_member);
+  } else if (!dst.axes().empty()) {
+    dst_shape = {0};
+  }
+  RegionFinder finder(src, dst, *this, plan);
+  if (src_member && (!aligned || group.size() > 1))
+    held = finder.Find(true, *src_member);
+  if (!dst_member) return;
+  needed = finder.Find(false, *dst_member);
+  const int first = *dst_member - OffsetAlong(dst_mesh, copy_dims, *dst_member);
+  std::erase_if(needed, [&](const Region& region) {
+    return FirstNeeder(region) != first;
+  });
+}
+
+}  // namespace treecomm::internal

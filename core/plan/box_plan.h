@@ -1,0 +1,55 @@
+// The one planner behind scatter, gather, Ulysses and resharding. It intersects
+// the boxes that ranks hold with those that they need, for one rank only.
+//
+// Without a Partial source, each part that a rank lacks comes from one holder.
+// With one, the ranks whose parts add up each reduce a share, and pass it on to
+// those that need it.
+
+#ifndef TREECOMM_CORE_PLAN_BOX_PLAN_H_
+#define TREECOMM_CORE_PLAN_BOX_PLAN_H_
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "treecomm/core/layout/sharding.h"
+#include "treecomm/core/plan/plan.h"
+
+namespace treecomm::internal {
+
+// Input and output i of the plans are the tensors of task i. Tasks that are
+// sharded alike should share their Sharding objects, which saves time.
+struct BoxTask {
+  DType dtype;
+  const Sharding* src;
+  const Sharding* dst;
+};
+
+struct BoxPlan {
+  struct Result {
+    Dims shape;  // A placeholder's, outside the destination mesh.
+    // Set if the result is just this box of the input, as a Piece of `exchange`
+    // names it, and may so share its memory.
+    std::optional<uint32_t> view;
+  };
+
+  int64_t Footprint() const {
+    return fill.Footprint() + exchange.Footprint() + scale.Footprint() +
+           std::ssize(results) * int64_t{sizeof(Result)};
+  }
+
+  std::vector<Result> results;
+  // They run in this order. Only `exchange` has messages: `fill` writes the
+  // identity of a Partial destination, and `scale` prepares its mean.
+  Plan fill;
+  Plan exchange;
+  Plan scale;
+};
+
+// The meshes lie within the communicator, and CheckPartials holds.
+BoxPlan PlanBoxes(absl::Span<const BoxTask> tasks, const Topology& topology);
+
+}  // namespace treecomm::internal
+
+#endif  // TREECOMM_CORE_PLAN_BOX_PLAN_H_
