@@ -37,9 +37,9 @@ absl::Status DuplicateBy(const Deadline& deadline, MPI_Comm comm,
                                  "MPI_Comm_idup"));
     if (done) return absl::OkStatus();
     if (deadline.Passed()) {
-      return absl::DeadlineExceededError(absl::StrCat(
-          "not every rank of the MPI communicator arrived within ",
-          absl::FormatDuration(deadline.timeout())));
+      return absl::DeadlineExceededError(
+          absl::StrCat("not every rank of the MPI communicator arrived within ",
+                       absl::FormatDuration(deadline.timeout())));
     }
   }
 }

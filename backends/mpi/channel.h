@@ -42,7 +42,7 @@ struct Notice {
   // The messages between the two ranks in the calls that the sender completed.
   // There will be no others.
   int64_t messages;
-  int32_t sender;  // Its rank in the group.
+  int32_t sender;          // Its rank in the group.
   absl::StatusCode cause;  // OK if it just left.
   char reason[232];
 };

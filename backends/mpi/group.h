@@ -52,7 +52,8 @@ class Group final : public Channel::Member {
   absl::Status Call(absl::FunctionRef<absl::Status()> body);
 
   // For the body of a Call. An error in posting shows at the next wait. A
-  // receive is an error unless it gets `bytes`, or with `received` at most that.
+  // receive is an error unless it gets `bytes`, or with `received` at most
+  // that.
   void Send(int peer, Lane lane, const std::byte* src, int bytes);
   void Receive(int peer, Lane lane, std::byte* dst, int bytes,
                int* received = nullptr);

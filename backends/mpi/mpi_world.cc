@@ -52,9 +52,9 @@ class MpiWorld final : public World {
   absl::Status Run(RankFunction function, const RunOptions& options) override {
     const int ranks = options.ranks == 0 ? default_ranks() : options.ranks;
     if (ranks < 1 || ranks > max_ranks()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("cannot run ", ranks, " ranks: the MPI job has ",
-                       max_ranks(), max_ranks() == 1 ? " process" : " processes"));
+      return absl::InvalidArgumentError(absl::StrCat(
+          "cannot run ", ranks, " ranks: the MPI job has ", max_ranks(),
+          max_ranks() == 1 ? " process" : " processes"));
     }
     absl::Status status = RunHere(function, ranks, options.communicator);
     if (status.ok()) return status;

@@ -112,7 +112,8 @@ void Router::AddFanOut(const Transfer& transfer, int64_t& count) {
           ReceiveOf(transfer.dst + at, bytes, root, Lane::kFanOut));
       return;
     }
-    // Each root starts at its own neighbour, so that no rank is everyone's first.
+    // Each root starts at its own neighbour, so that no rank is everyone's
+    // first.
     for (int peer = root + 1; peer < root + size_; ++peer) {
       wave.sends.push_back(SendOf(transfer.src + at, bytes,
                                   peer < size_ ? peer : peer - size_,

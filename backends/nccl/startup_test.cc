@@ -254,7 +254,8 @@ TEST_F(Start, FromTheEnvironment) {
   setenv("RANK", "0", 1);
   setenv("WORLD_SIZE", "2", 1);
   setenv("LOCAL_RANK", "3", 1);
-  const NcclOptions options = {.id_file = folder_ + "/chosen"};
+  NcclOptions options;
+  options.id_file = folder_ + "/chosen";
   OnThreads(2, [&](int rank) -> absl::Status {
     if (rank == 0) return Use(CreateNcclCommunicator(options), 0, 3);
     TC_ASSIGN_OR_RETURN(auto comm, JoinLaunched(Launched(1, 2), options));

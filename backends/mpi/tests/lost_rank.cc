@@ -1,4 +1,5 @@
-// lost_rank stall|kill|return|exit: a job whose last rank drops out in that way.
+// lost_rank stall|kill|return|exit: a job whose last rank drops out in that
+// way.
 
 #include <csignal>
 #include <cstdlib>

@@ -1,5 +1,7 @@
 // Runs in five processes, with an MPI that the program starts and finalizes.
 
+#include "treecomm/backends/mpi/transport.h"
+
 #include <mpi.h>
 
 #include <algorithm>
@@ -17,7 +19,6 @@
 #include "absl/time/time.h"
 #include "gtest/gtest.h"
 #include "treecomm/backends/mpi/router.h"
-#include "treecomm/backends/mpi/transport.h"
 
 namespace treecomm::internal::mpi {
 namespace {
@@ -103,7 +104,8 @@ void ExpectSlotsArrive(Transport& transport) {
   }
 }
 
-// One broadcast from each of `roots`, the first much the largest, beside a ring.
+// One broadcast from each of `roots`, the first much the largest, beside a
+// ring.
 void ExpectBatchArrives(Transport& transport, const std::vector<int>& roots) {
   const int rank = transport.rank();
   const int size = transport.size();
@@ -125,7 +127,8 @@ void ExpectBatchArrives(Transport& transport, const std::vector<int>& roots) {
     batch.push_back(RecvFrom(left, lefts));
   }
   ASSERT_TRUE(transport.Enqueue(Within(kLong), batch).ok());
-  for (int i = 0; i < std::ssize(roots); ++i) EXPECT_TRUE(buffers[i] == sent(i));
+  for (int i = 0; i < std::ssize(roots); ++i)
+    EXPECT_TRUE(buffers[i] == sent(i));
   EXPECT_TRUE(size == 1 || lefts == Pattern(left, lefts.size()));
 }
 

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "treecomm/backends/host/element.h"
 #include "treecomm/backends/nccl/kernels/block.h"
@@ -32,8 +33,10 @@ TC_KERNEL void ReducePack(Block& block, const Reduction& reduction,
   TC_NO_UNROLL
   for (uint32_t s = 0; s < reduction.num_sources; ++s) {
     const ReduceSource source = sources[s];
-    const In in = BitsAs<In>(block.template Load<Word<sizeof(In)>>(
-        source.data + index * sizeof(typename R::In)));
+    const auto word = block.template Load<Word<sizeof(In)>>(
+        source.data + index * sizeof(typename R::In));
+    In in;
+    memcpy(static_cast<void*>(&in), &word, sizeof(in));
     TC_UNROLL
     for (int k = 0; k < N; ++k) {
       const auto term = R::Term(in.elements[k], source.weight);

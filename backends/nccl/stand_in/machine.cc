@@ -128,7 +128,7 @@ int& Machine::current_gpu() {
 }
 
 FakeStream& Machine::AddStream(int gpu) {
-  streams.emplace_back().actor = {.gpu = gpu};
+  streams.emplace_back().actor.gpu = gpu;
   streams.back().actor.stream = streams.size() - 1;
   return streams.back();
 }
