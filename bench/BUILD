@@ -57,8 +57,8 @@ tc_binary(
 # Every workload and mode, small and once. The program checks each result.
 _SMOKE = [
     "--workloads=all",
-    "--sweep=broadcast,mean,all_gather",
-    "--scaling=broadcast,mean,all_gather",
+    "--sweep=broadcast,mean,all_gather,reshard",
+    "--scaling=broadcast,mean,all_gather,reshard",
     "--bytes=4,100K",
     "--leaves=1,10",
     "--shrink=16",
@@ -80,7 +80,21 @@ _SMOKE = [
     )
     for name, world, args in [
         ("smoke_test", "//backends", []),
-        ("smoke_sim_test", "//sim:world", ["--ranks=1,3"]),
+        (
+            "smoke_sim_test",
+            "//sim:world",
+            ["--ranks=1,3"],
+        ),
+        (
+            "smoke_shared_heads_test",
+            "//sim:world",
+            [
+                "--ranks=9,16",
+                "--workloads=qkv",
+                "--sweep=",
+                "--scaling=",
+            ],
+        ),
     ]
 ]
 
@@ -114,3 +128,85 @@ tc_binary(
         "@abseil-cpp//absl/strings:str_format",
     ],
 )
+
+tc_binary(
+    name = "planning",
+    deps = [":planning_main"],
+)
+
+tc_library(
+    name = "planning_main",
+    srcs = ["planning.cc"],
+    deps = [
+        "//core",
+        "//core/base",
+        "//core/layout",
+        "//core/plan",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+        "@google_benchmark//:benchmark",
+    ],
+)
+
+# The program checks the bytes that each plan receives.
+tc_test(
+    name = "planning_test",
+    args = ["--benchmark_min_time=1x"],
+    main = False,
+    tags = ["nosan"],
+    deps = [":planning_main"],
+)
+
+tc_binary(
+    name = "collectives_on_gpu",
+    visibility = ["//tools/bundle:__pkg__"],
+    deps = [
+        ":collectives_main",
+        "//backends/nccl:world",
+        "//bench/harness:without_mpi",
+    ],
+)
+
+tc_binary(
+    name = "gpu_kernels",
+    visibility = ["//tools/bundle:__pkg__"],
+    deps = [
+        ":gpu_kernels_main",
+        "//backends/nccl:world",
+    ],
+)
+
+tc_library(
+    name = "gpu_kernels_main",
+    srcs = ["gpu_kernels.cc"],
+    deps = [
+        "//backends:world_api",
+        "//backends/nccl:backend",
+        "//core/base",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@google_benchmark//:benchmark",
+    ],
+)
+
+# The programs of the GPU bundle, on the stand-in. Their times mean nothing there.
+[
+    tc_test(
+        name = name,
+        args = args,
+        main = False,
+        tags = ["nosan"],
+        deps = [
+            main,
+            "//backends/nccl/stand_in:world",
+        ],
+    )
+    for name, main, args in [
+        (
+            "smoke_stand_in_test",
+            ":collectives_main",
+            _SMOKE + ["--ranks=3"],
+        ),
+        ("gpu_kernels_test", ":gpu_kernels_main", []),
+    ]
+]

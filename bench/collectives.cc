@@ -42,7 +42,7 @@ ABSL_FLAG(Words, workloads, {},
           "Names, or all, which is the default without --sweep and --scaling.");
 ABSL_FLAG(Words, sweep, {},
           "Operations to run at each pair of --bytes and --leaves: broadcast, "
-          "mean, all_gather.");
+          "mean, all_gather, reshard.");
 ABSL_FLAG(Words, bytes,
           Words({"4", "64", "1K", "16K", "256K", "4M", "64M", "1G"}),
           "The sizes of a sweep's trees. K, M and G are powers of 1024.");
@@ -67,7 +67,8 @@ struct Operation {
 
 constexpr Operation kOperations[] = {{"broadcast", BroadcastOfSize},
                                      {"mean", MeanOfSize},
-                                     {"all_gather", GatherOfSize}};
+                                     {"all_gather", GatherOfSize},
+                                     {"reshard", ReshardOfSize}};
 
 struct Settings {
   std::vector<int64_t> ranks;
@@ -88,7 +89,8 @@ absl::StatusOr<std::vector<int64_t>> ParseCounts(const absl::Flag<Words>& flag,
     const int shift = suffix == word.npos ? 0 : 10 * (suffix + 1);
     if (shift > 0) digits.remove_suffix(1);
     int64_t count = 0;
-    if (!absl::SimpleAtoi(digits, &count) || count < 1 || count > limit >> shift) {
+    if (!absl::SimpleAtoi(digits, &count) || count < 1 ||
+        count > limit >> shift) {
       return absl::InvalidArgumentError(
           absl::StrCat("--", flag.Name(), " takes numbers from 1 to ", limit,
                        ", not '", word, "'"));
@@ -105,9 +107,9 @@ absl::StatusOr<std::vector<Operation>> ParseOperations(
     const Operation* match =
         std::ranges::find(kOperations, word, &Operation::name);
     if (match == std::end(kOperations)) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("--", flag.Name(),
-                       " takes broadcast, mean and all_gather, not '", word, "'"));
+      return absl::InvalidArgumentError(absl::StrCat(
+          "--", flag.Name(),
+          " takes broadcast, mean, all_gather and reshard, not '", word, "'"));
     }
     operations.push_back(*match);
   }
@@ -176,7 +178,8 @@ absl::Status RunScaling(Communicator& comm, const Operation& operation,
                         const Settings& settings, Report& report) {
   std::vector<Action> actions;
   for (const int64_t leaves : settings.leaves) {
-    TC_ASSIGN_OR_RETURN(const Job job, operation.build(comm, leaves, 64 * leaves));
+    TC_ASSIGN_OR_RETURN(const Job job,
+                        operation.build(comm, leaves, 64 * leaves));
     TC_RETURN_IF_ERROR(CheckFirstCall(comm, job));
     actions.emplace_back([run = job.run] { return run(nullptr); });
   }
@@ -193,7 +196,8 @@ absl::Status RunAll(World& world, int ranks, const Settings& settings,
                     Report& report) {
   const auto run_row = [&](std::string_view name, World::RankFunction row) {
     const absl::Status status = world.Run(row, {.ranks = ranks});
-    return absl::Status(status.code(), absl::StrCat(name, ": ", status.message()));
+    return absl::Status(status.code(),
+                        absl::StrCat(name, ": ", status.message()));
   };
   for (const Workload& workload : settings.workloads) {
     TC_RETURN_IF_ERROR(run_row(workload.name, [&](Communicator& comm) {

@@ -36,3 +36,13 @@ tc_library(
         "@local_mpi//:mpi",
     ] if MPIEXEC else []),
 )
+
+# Takes the place of the harness's MPI part, in a program for machines that have no MPI.
+tc_library(
+    name = "without_mpi",
+    srcs = ["without_mpi.cc"],
+    linkopts = ["-Wl,--as-needed"],
+    visibility = ["//bench:__pkg__"],
+    deps = [":harness"],
+    alwayslink = True,
+)

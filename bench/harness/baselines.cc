@@ -37,7 +37,8 @@ Action InTurn(std::vector<Action> actions) {
 absl::StatusOr<Buffer> AllocateWarm(Device& device, int64_t bytes) {
   // 0x3c3c and 0x3c3c3c3c are ordinary numbers in every float type.
   const std::vector<std::byte> filler(1 << 20, std::byte{0x3c});
-  TC_ASSIGN_OR_RETURN(Buffer buffer, device.Allocate(std::max<int64_t>(bytes, 1)));
+  TC_ASSIGN_OR_RETURN(Buffer buffer,
+                      device.Allocate(std::max<int64_t>(bytes, 1)));
   for (int64_t at = 0; at < bytes; at += std::ssize(filler)) {
     const int64_t count = std::min<int64_t>(std::ssize(filler), bytes - at);
     CopyBatch batch;
@@ -100,7 +101,8 @@ class Binder {
     CopyBatch batch;
     batch.Add(input_, dst, bytes);
     if (batch.empty()) return;
-    steps.push_back([&device = comm_.device(), batch] { return device.Run(batch); });
+    steps.push_back(
+        [&device = comm_.device(), batch] { return device.Run(batch); });
   }
 
   Action AllReduce(int64_t bytes) {
@@ -133,7 +135,8 @@ class Binder {
     return InTurn({flat_.AllToAll(input_, parts, scratch_,
                                   std::vector<int64_t>(comm_.size(), own)),
                    [&device = comm_.device(), batch] {
-                     return batch.empty() ? absl::OkStatus() : device.Run(batch);
+                     return batch.empty() ? absl::OkStatus()
+                                          : device.Run(batch);
                    }});
   }
 

@@ -43,7 +43,8 @@ class Flat {
                                std::byte* dst) = 0;
 };
 
-// On the communicator's bare Transport: a memcpy between threads, or NCCL's call.
+// On the communicator's bare Transport: a memcpy between threads, or NCCL's
+// call.
 std::unique_ptr<Flat> CreateTransportFlat(Communicator& comm);
 
 }  // namespace treecomm::bench

@@ -60,8 +60,8 @@ absl::Status CountRoundsAndMemory(Communicator& comm, const Job& job,
   const std::optional<HostMemoryStats> memory =
       GetHostMemoryStats(comm.device());
   TC_RETURN_IF_ERROR(Check(comm, job, results));
-  const int64_t beside =
-      memory ? memory->peak_bytes_in_use - NewBytes(job.input, results) : 0;
+  const int64_t peak = memory ? memory->peak_bytes_in_use : 0;
+  const int64_t beside = peak - NewBytes(job.input, results);
   results.clear();
 
   const Stats before = comm.stats();
@@ -69,11 +69,14 @@ absl::Status CountRoundsAndMemory(Communicator& comm, const Job& job,
   const int64_t rounds = (comm.stats() - before).rounds;
   TC_ASSIGN_OR_RETURN(const std::vector<double> largest,
                       LargestOverRanks(comm, {static_cast<double>(rounds),
+                                              static_cast<double>(peak),
                                               static_cast<double>(beside)}));
   measurement.rounds = static_cast<int64_t>(largest[0]);
   if (memory) {
-    measurement.staging_share =
-        largest[1] / static_cast<double>(comm.options().staging_bytes);
+    measurement.memory = {
+        .peak_bytes = static_cast<int64_t>(largest[1]),
+        .staging_share =
+            largest[2] / static_cast<double>(comm.options().staging_bytes)};
   }
   return absl::OkStatus();
 }

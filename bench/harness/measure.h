@@ -23,9 +23,14 @@ struct Measurement {
   double bus_factor = 1;
   // Of a call that is not the first.
   int64_t rounds = 0;
-  // The most pooled memory that any rank used beside its inputs and results,
-  // over the communicator's bound on it. Known on the host alone.
-  std::optional<double> staging_share;
+  // Of the first call, on the rank that used most. Known on the host alone.
+  struct Memory {
+    // Pooled memory: results and staging.
+    int64_t peak_bytes;
+    // What it used beside its results, over the communicator's bound on that.
+    double staging_share;
+  };
+  std::optional<Memory> memory;
 
   // With its checks, and with its results made and dropped.
   Timing treecomm;

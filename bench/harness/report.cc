@@ -12,6 +12,17 @@
 #include "benchmark/benchmark.h"
 
 namespace treecomm::bench {
+namespace {
+
+struct Column {
+  int width;
+  // The two lines of its heading.
+  std::string_view top;
+  std::string_view bottom;
+  std::string value;
+};
+
+}  // namespace
 
 void Report::StartTable(const std::string& header) {
   if (header == header_) return;
@@ -26,7 +37,8 @@ void Report::Add(const Measurement& m) {
   const auto over_flat = [&](const Timing& timing) {
     return timing.seconds / m.flat.seconds;
   };
-  const auto add = [&](std::string_view variant, const Timing& timing) -> Entry& {
+  const auto add = [&](std::string_view variant,
+                       const Timing& timing) -> Entry& {
     return entries_.emplace_back(Entry{
         absl::StrCat(m.name, "/", variant, "/", backend_, "/ranks:", m.ranks),
         timing,
@@ -38,30 +50,44 @@ void Report::Add(const Measurement& m) {
   };
   Entry& checked = add("treecomm", m.treecomm);
   checked.counters["rounds"] = static_cast<double>(m.rounds);
-  if (m.staging_share) checked.counters["staging_share"] = *m.staging_share;
+  if (m.memory) {
+    checked.counters["peak_bytes"] = static_cast<double>(m.memory->peak_bytes);
+    checked.counters["staging_share"] = m.memory->staging_share;
+  }
   if (m.prepared) add("prepared", *m.prepared);
   add("flat", m.flat);
   add("leaf_by_leaf", m.leaf_by_leaf);
 
-  StartTable(
-      "                                                        time   algbw   "
-      "busbw       flat  ------- over flat --------  staging\n"
-      "workload               ranks leaves      bytes rounds     us    GB/s    "
-      "GB/s         us  treecomm prepared  by leaf of bound");
-  std::cout << absl::StrFormat(
-                   "%-22s %5d %6d %10d %2d %10.2f %7.2f %7.2f %10.2f %9.2f %8s "
-                   "%8.2f %8s",
-                   m.name.substr(0, m.name.find('/')), m.ranks, m.leaves, m.bytes,
-                   m.rounds, m.treecomm.seconds * 1e6, gb_per_second(m.treecomm),
-                   gb_per_second(m.treecomm) * m.bus_factor, m.flat.seconds * 1e6,
-                   over_flat(m.treecomm),
-                   m.prepared ? absl::StrFormat("%.2f", over_flat(*m.prepared))
-                              : "-",
-                   over_flat(m.leaf_by_leaf),
-                   m.staging_share
-                       ? absl::StrFormat("%.0f%%", *m.staging_share * 100)
-                       : "-")
-            << std::endl;
+  const auto fixed = [](double value) {
+    return absl::StrFormat("%.2f", value);
+  };
+  const Column columns[] = {
+      {5, "", "ranks", absl::StrCat(m.ranks)},
+      {6, "", "leaves", absl::StrCat(m.leaves)},
+      {10, "", "bytes", absl::StrCat(m.bytes)},
+      {6, "", "rounds", absl::StrCat(m.rounds)},
+      {10, "time", "us", fixed(m.treecomm.seconds * 1e6)},
+      {7, "algbw", "GB/s", fixed(gb_per_second(m.treecomm))},
+      {7, "busbw", "GB/s", fixed(gb_per_second(m.treecomm) * m.bus_factor)},
+      {10, "flat", "us", fixed(m.flat.seconds * 1e6)},
+      {8, "treecomm", "/ flat", fixed(over_flat(m.treecomm))},
+      {8, "prepared", "/ flat",
+       m.prepared ? fixed(over_flat(*m.prepared)) : "-"},
+      {8, "by leaf", "/ flat", fixed(over_flat(m.leaf_by_leaf))},
+      {8, "peak", "MB", m.memory ? fixed(m.memory->peak_bytes / 1e6) : "-"},
+      {8, "staging", "/ bound",
+       m.memory ? fixed(m.memory->staging_share) : "-"}};
+  std::string top = absl::StrFormat("%-15s", "");
+  std::string bottom = absl::StrFormat("%-15s", "workload");
+  std::string row =
+      absl::StrFormat("%-15s", m.name.substr(0, m.name.find('/')));
+  for (const Column& column : columns) {
+    absl::StrAppendFormat(&top, " %*s", column.width, column.top);
+    absl::StrAppendFormat(&bottom, " %*s", column.width, column.bottom);
+    absl::StrAppendFormat(&row, " %*s", column.width, column.value);
+  }
+  StartTable(absl::StrCat(top, "\n", bottom));
+  std::cout << row << std::endl;
 }
 
 void Report::AddScaling(std::string_view operation, int ranks,

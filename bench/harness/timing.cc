@@ -46,9 +46,8 @@ absl::StatusOr<std::vector<double>> Estimate(Communicator& comm,
 
 absl::StatusOr<std::vector<double>> LargestOverRanks(
     Communicator& comm, const std::vector<double>& values) {
-  TC_ASSIGN_OR_RETURN(
-      const Tree largest,
-      AllReduce(comm, Tensor::Of(values), {.op = ReduceOp::kMax}));
+  TC_ASSIGN_OR_RETURN(const Tree largest, AllReduce(comm, Tensor::Of(values),
+                                                    {.op = ReduceOp::kMax}));
   TC_ASSIGN_OR_RETURN(const Tree on_host, ToHost(comm, largest));
   TC_ASSIGN_OR_RETURN(const Tensor tensor, on_host.as<Tensor>());
   return tensor.ToVector<double>();
@@ -68,10 +67,12 @@ absl::StatusOr<std::vector<Timing>> TimeInTurns(
       if (estimates[i] < kMaxSecondsToWarm) {
         TC_RETURN_IF_ERROR(Sample(comm, actions[i]).status());
       }
-      const int count = static_cast<int>(std::clamp(
-          turn_seconds / std::max(estimates[i], 1e-9), 1.0, kMaxSamplesPerTurn));
+      const int count = static_cast<int>(
+          std::clamp(turn_seconds / std::max(estimates[i], 1e-9), 1.0,
+                     kMaxSamplesPerTurn));
       for (int n = 0; n < count; ++n) {
-        TC_ASSIGN_OR_RETURN(samples[i].emplace_back(), Sample(comm, actions[i]));
+        TC_ASSIGN_OR_RETURN(samples[i].emplace_back(),
+                            Sample(comm, actions[i]));
       }
     }
   }

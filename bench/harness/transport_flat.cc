@@ -52,8 +52,10 @@ class TransportFlat final : public Flat {
     std::vector<Transfer> batch;
     for (int peer = 0; peer < size_; ++peer) {
       if (peer != rank_) {
-        batch.push_back(
-            {.kind = Kind::kSend, .peer = peer, .bytes = sent[peer], .src = src});
+        batch.push_back({.kind = Kind::kSend,
+                         .peer = peer,
+                         .bytes = sent[peer],
+                         .src = src});
         batch.push_back({.kind = Kind::kRecv,
                          .peer = peer,
                          .bytes = received[peer],

@@ -67,10 +67,10 @@ class MpiFlat final : public Flat {
     Parts in(received);
     out.counts[rank_] = in.counts[rank_] = 0;
     return [=, comm = comm_] {
-      return MpiStatus(
-          MPI_Alltoallv(src, out.counts.data(), out.offsets.data(), MPI_BYTE,
-                        dst, in.counts.data(), in.offsets.data(), MPI_BYTE, comm),
-          "MPI_Alltoallv");
+      return MpiStatus(MPI_Alltoallv(src, out.counts.data(), out.offsets.data(),
+                                     MPI_BYTE, dst, in.counts.data(),
+                                     in.offsets.data(), MPI_BYTE, comm),
+                       "MPI_Alltoallv");
     };
   }
 
@@ -85,8 +85,8 @@ class MpiFlat final : public Flat {
   Action ReduceScatter(DType, const std::byte* src, Sizes parts,
                        std::byte* dst) override {
     return [=, comm = comm_, all = Parts(parts, sizeof(float))] {
-      return MpiStatus(MPI_Reduce_scatter(src, dst, all.counts.data(), MPI_FLOAT,
-                                          MPI_SUM, comm),
+      return MpiStatus(MPI_Reduce_scatter(src, dst, all.counts.data(),
+                                          MPI_FLOAT, MPI_SUM, comm),
                        "MPI_Reduce_scatter");
     };
   }

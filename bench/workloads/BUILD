@@ -11,6 +11,7 @@ tc_library(
     deps = [
         "//core",
         "//core/base",
+        "//core/layout",
         "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",

@@ -73,8 +73,10 @@ absl::StatusOr<Tree> ViewLike(const Tree& spec, const Tree& larger) {
   size_t index = 0;
   return MapTensors(spec, [&](const Tensor& like) -> absl::StatusOr<Tensor> {
     const Tensor& whole = TensorOf(larger.leaves()[index++]);
-    TC_ASSIGN_OR_RETURN(const Tensor flat, whole.Reshape({whole.num_elements()}));
-    TC_ASSIGN_OR_RETURN(const Tensor part, flat.Slice(0, 0, like.num_elements()));
+    TC_ASSIGN_OR_RETURN(const Tensor flat,
+                        whole.Reshape({whole.num_elements()}));
+    TC_ASSIGN_OR_RETURN(const Tensor part,
+                        flat.Slice(0, 0, like.num_elements()));
     return part.Reshape(like.shape());
   });
 }

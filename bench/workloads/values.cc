@@ -37,15 +37,16 @@ absl::StatusOr<Tree> Fill(
 
 // Each element is `factor` times a number up to 127, plus `sign` times one from
 // 1 to 32 that depends on `pair`.
-absl::StatusOr<Tree> Integers(const Tree& spec, int factor, int sign, int pair) {
+absl::StatusOr<Tree> Integers(const Tree& spec, int factor, int sign,
+                              int pair) {
   return Fill(spec, [=](const Tensor& tensor, uint64_t leaf) {
     const int64_t count = tensor.num_elements();
     const bool is_f32 = tensor.dtype() == DType::kF32;
     void* const data = tensor.mutable_data();
     for (int64_t i = 0; i < count; ++i) {
       const int bits = static_cast<int>(Scramble(leaf, i) >> 52);
-      const auto value = static_cast<float>(
-          factor * (bits >> 5) + sign * (1 + ((bits + pair) & 31)));
+      const auto value = static_cast<float>(factor * (bits >> 5) +
+                                            sign * (1 + ((bits + pair) & 31)));
       if (is_f32) {
         static_cast<float*>(data)[i] = value;
       } else {

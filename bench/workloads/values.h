@@ -38,9 +38,9 @@ absl::StatusOr<Tree> MapTensors(
 // Host tensors like those of `spec`, which differ with the leaf and the seed.
 absl::StatusOr<Tree> RandomBits(const Tree& spec, int seed);
 
-// For f32 and bf16: small integers, so that every order of adding them is exact.
-// Summands gives rank `rank` of `ranks` its own, and Multiples gives `factor`
-// times their mean.
+// For f32 and bf16: small integers, so that every order of adding them is
+// exact. Summands gives rank `rank` of `ranks` its own, and Multiples gives
+// `factor` times their mean.
 absl::StatusOr<Tree> Summands(const Tree& spec, int rank, int ranks);
 absl::StatusOr<Tree> Multiples(const Tree& spec, int factor);
 

@@ -14,7 +14,8 @@ namespace treecomm::bench {
 absl::StatusOr<std::vector<Workload>> FindWorkloads(
     absl::Span<const std::string> names) {
   std::vector<Workload> all;
-  for (auto* list : {BroadcastWorkloads, MeanWorkloads, GatherWorkloads}) {
+  for (auto* list : {BroadcastWorkloads, MeanWorkloads, GatherWorkloads,
+                     RedistributeWorkloads}) {
     for (const Workload& workload : list()) all.push_back(workload);
   }
   std::vector<Workload> found;

@@ -69,6 +69,7 @@ struct Workload {
 std::vector<Workload> BroadcastWorkloads();
 std::vector<Workload> MeanWorkloads();
 std::vector<Workload> GatherWorkloads();
+std::vector<Workload> RedistributeWorkloads();
 
 // The same operations on a list of `leaves` f32 vectors of `bytes` in all.
 absl::StatusOr<Job> BroadcastOfSize(Communicator& comm, int64_t leaves,
@@ -77,6 +78,9 @@ absl::StatusOr<Job> MeanOfSize(Communicator& comm, int64_t leaves,
                                int64_t bytes);
 absl::StatusOr<Job> GatherOfSize(Communicator& comm, int64_t leaves,
                                  int64_t bytes);
+// From Shard(0) to Replicate.
+absl::StatusOr<Job> ReshardOfSize(Communicator& comm, int64_t leaves,
+                                  int64_t bytes);
 
 // The standard workloads of these names. "all" is every one.
 absl::StatusOr<std::vector<Workload>> FindWorkloads(
