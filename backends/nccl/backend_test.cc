@@ -68,6 +68,11 @@ class Backend : public testing::Test {
       {.gpus = 2, .schedule = Schedule::kLazy, .notices_dead_peers = false}};
 };
 
+// Only what is on the GPU can be prepared.
+Tree OnGpu(Communicator& comm, int value) {
+  return ToDevice(comm, Sample(value)).value();
+}
+
 // Leaves of two dtypes, each with memory of its own.
 Tree ManyLeaves(Communicator& comm) {
   std::vector<Tree> leaves;
@@ -81,12 +86,26 @@ Tree ManyLeaves(Communicator& comm) {
   return Tree::List(std::move(leaves));
 }
 
+Layout OnBoth(const Placement& placement) {
+  return Layout(Mesh({2}), {placement});
+}
+
 std::vector<std::function<absl::Status()>> Calls(Communicator& comm,
                                                  const Tree& tree) {
   return {[&] { return AllReduce(comm, tree).status(); },
           [&] { return Broadcast(comm, tree).status(); },
           [&] { return AllGather(comm, tree).status(); },
           [&] { return AllGatherConcat(comm, tree).status(); },
+          [&] {
+            return Reshard(comm, tree, OnBoth(Partial{}), OnBoth(Shard{0}))
+                .status();
+          },
+          [&] {
+            return Reshard(comm, tree,
+                           OnBoth(Shard{.rule = ShardRule::kBalanced}),
+                           OnBoth(Replicate{}))
+                .status();
+          },
           [&] { return AllReduce(comm, Sample(1)).status(); }};
 }
 
@@ -133,6 +152,28 @@ TEST_F(Backend, APreparedRunNeitherWaitsNorAllocates) {
     }
     return absl::OkStatus();
   });
+}
+
+TEST_F(Backend, APreparedReshardIsCapturedAndReplayed) {
+  void* streams[] = {*stand_in_.CreateStream(0), *stand_in_.CreateStream(1)};
+  Run(
+      [&](Communicator& comm) -> absl::Status {
+        TC_ASSIGN_OR_RETURN(
+            Prepared rows, PrepareReshard(comm, OnGpu(comm, 1 + comm.rank()),
+                                          OnBoth(Partial{}), OnBoth(Shard{0})));
+        // This one fills its result with zeros first.
+        TC_ASSIGN_OR_RETURN(Prepared parts, PrepareReshard(comm, rows.result(),
+                                                           OnBoth(Shard{0}),
+                                                           OnBoth(Partial{})));
+        TC_ASSIGN_OR_RETURN(const auto replay,
+                            stand_in_.Capture(streams[comm.rank()], [&] {
+                              TC_RETURN_IF_ERROR(rows.Run());
+                              return parts.Run();
+                            }));
+        TC_RETURN_IF_ERROR(replay());
+        return ExpectSample(comm, AllReduce(comm, parts.result()), 3);
+      },
+      {.stream = [&](int gpu) { return streams[gpu]; }});
 }
 
 TEST_F(Backend, PinnedMemoryIsReused) {
@@ -252,7 +293,8 @@ TEST_F(Backend, CapturesOnASideStreamAndRefusesOtherCalls) {
   Run(
       [&](Communicator& comm) -> absl::Status {
         void* side = sides[comm.rank()];
-        TC_ASSIGN_OR_RETURN(Prepared sum, PrepareAllReduce(comm, Sample(3)));
+        TC_ASSIGN_OR_RETURN(Prepared sum,
+                            PrepareAllReduce(comm, OnGpu(comm, 3)));
         TC_RETURN_IF_ERROR(comm.Synchronize());
         current[comm.rank()] = side;
         TC_ASSIGN_OR_RETURN(const auto replay,
@@ -274,7 +316,8 @@ TEST(Teardown, IsNotHeldUpByALiveGraph) {
   EXPECT_OK(RunOnGpus(
       {},
       [&](Communicator& comm) -> absl::Status {
-        TC_ASSIGN_OR_RETURN(Prepared sum, PrepareAllReduce(comm, Sample(3)));
+        TC_ASSIGN_OR_RETURN(Prepared sum,
+                            PrepareAllReduce(comm, OnGpu(comm, 3)));
         TC_ASSIGN_OR_RETURN(
             graphs[comm.rank()],
             stand_in.Capture(streams[comm.rank()], [&] { return sum.Run(); }));
@@ -289,9 +332,9 @@ TEST(Teardown, IsNotHeldUpByALiveGraph) {
 
 TEST_F(Backend, NoticesStuckWorkThatNobodyWaitsFor) {
   Run([&](Communicator& comm) -> absl::Status {
-    TC_ASSIGN_OR_RETURN(
-        Prepared ring,
-        PrepareSendRecv(comm, Sample(1), 1 - comm.rank(), 1 - comm.rank()));
+    TC_ASSIGN_OR_RETURN(Prepared ring,
+                        PrepareSendRecv(comm, OnGpu(comm, 1), 1 - comm.rank(),
+                                        1 - comm.rank()));
     if (comm.rank() == 1) return absl::OkStatus();
     EXPECT_OK(ring.Run(absl::Milliseconds(300)));
     AwaitAbort(0);
@@ -342,7 +385,8 @@ absl::Status RunEverything(NcclStandIn& stand_in) {
     TC_RETURN_IF_ERROR(ExpectSample(
         comm, SendRecv(comm, Sample(comm.rank()), other, other), other));
     TC_ASSIGN_OR_RETURN(auto child, Split(comm, 0));
-    TC_ASSIGN_OR_RETURN(Prepared copy, PrepareBroadcast(*child, Sample(5)));
+    TC_ASSIGN_OR_RETURN(const Tree fives, ToDevice(*child, Sample(5)));
+    TC_ASSIGN_OR_RETURN(Prepared copy, PrepareBroadcast(*child, fives));
     TC_RETURN_IF_ERROR(copy.Run());
     TC_RETURN_IF_ERROR(ExpectSample(*child, copy.result(), 5));
     const Tensor large = Tensor::Zeros(DType::kF32, {17'000}).value();

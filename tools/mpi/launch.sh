@@ -15,8 +15,8 @@ export UCX_TLS=self,sm FI_PROVIDER=shm
 case $("@MPIEXEC@" --version 2>&1) in
   *HYDRA*) flags=(-launcher fork -hosts 127.0.0.1 -iface lo) ;;
   *'Open MPI'* | *OpenRTE*)
-    flags=(--oversubscribe --allow-run-as-root --mca pml ob1 --mca btl '^tcp,openib,uct,ofi'
-      --mca oob_tcp_if_include lo)
+    flags=(--oversubscribe --allow-run-as-root --mca pml ob1 --mca btl '^tcp,openib,uct,ofi')
+    export OMPI_MCA_oob_tcp_if_include=lo PRTE_MCA_oob_tcp_if_include=lo PRTE_MCA_if_include=lo
     # Bazel's directory for a test is too long a path for Open MPI's sockets.
     export TMPDIR=/tmp HOME=${HOME:-/tmp}
     ;;

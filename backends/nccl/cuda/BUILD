@@ -54,6 +54,20 @@ cuda_object(
 )
 
 tc_binary(
+    name = "graph_example",
+    srcs = ["graph_example.cc"],
+    deps = [
+        "//backends/nccl",
+        "//core",
+        "//core/base",
+        "@abseil-cpp//absl/cleanup",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@local_cuda//:cuda",
+    ],
+)
+
+tc_binary(
     name = "libfake_nccl.so",
     testonly = True,
     srcs = ["fake_libnccl.cc"],
