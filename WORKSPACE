@@ -6,3 +6,7 @@ load("//tools/build:deps.bzl", "treecomm_deps", "treecomm_dev_deps")
 treecomm_deps()
 
 treecomm_dev_deps()
+
+load("//tools/python:repo.bzl", "local_python")
+
+local_python(name = "local_python")

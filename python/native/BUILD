@@ -1,0 +1,79 @@
+load("//tools/build:defs.bzl", "tc_library")
+load("//tools/python:defs.bzl", "shared_library")
+
+tc_library(
+    name = "plugin",
+    hdrs = ["plugin.h"],
+    deps = [
+        "//core/backend",
+        "//core/runtime",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/time",
+        "@abseil-cpp//absl/types:span",
+    ],
+)
+
+tc_library(
+    name = "binding",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["*_plugin.cc"],
+    ),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["plugin.h"],
+    ),
+    copts = [
+        "-fexceptions",
+        "-fvisibility=hidden",
+        "-fno-strict-aliasing",  # As CPython's macros need.
+    ],
+    deps = [
+        ":plugin",
+        "//backends/host",
+        "//core",
+        "//core/base",
+        "//core/layout",
+        "//core/ops",
+        "//core/tensor",
+        "//core/tree",
+        "//sim",
+        "//tools/explain",
+        "//tools/explain:notation",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/time",
+        "@dlpack",
+        "@local_python//:nanobind",
+    ],
+    alwayslink = True,
+)
+
+shared_library(
+    name = "_core.so",
+    exports = "exports.lds",
+    deps = [":binding"],
+)
+
+shared_library(
+    name = "libtreecomm_mpi.so",
+    srcs = ["mpi_plugin.cc"],
+    exports = "exports.lds",
+    deps = [
+        ":plugin",
+        "//backends/mpi",
+    ],
+)
+
+shared_library(
+    name = "libtreecomm_nccl.so",
+    srcs = ["nccl_plugin.cc"],
+    exports = "exports.lds",
+    deps = [
+        ":plugin",
+        "//backends/nccl",
+    ],
+)

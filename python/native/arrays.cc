@@ -1,0 +1,316 @@
+#include "treecomm/python/native/arrays.h"
+
+#include <array>
+#include <cstddef>
+#include <utility>
+
+#include "dlpack/dlpack.h"
+#include "treecomm/core/tensor/dlpack.h"
+#include "treecomm/core/tensor/overlap.h"
+#include "treecomm/python/native/arguments.h"
+
+namespace treecomm::python {
+namespace {
+
+// These two are made once and never freed. Making one may release the GIL, so
+// threads may each make one.
+struct Torch {
+  nb::object tensor_type;
+  nb::object parameter_type;
+  nb::object is_neg;
+  nb::object is_conj;
+  nb::object detach;
+  nb::object requires_grad;
+  nb::object is_grad_enabled;
+  const DLPackExchangeAPI* exchange = nullptr;  // Older versions lack it.
+  std::array<DLDataType, kNumDTypes> dtypes = {};
+};
+
+struct Numpy {
+  PyTypeObject* array_type = nullptr;
+  PyObject* (*new_from_descr)(PyTypeObject*, PyObject*, int, const Py_ssize_t*,
+                              const Py_ssize_t*, void*, int,
+                              PyObject*) = nullptr;
+  int (*set_base)(PyObject*, PyObject*) = nullptr;
+  std::array<nb::object, kNumDTypes> dtypes;  // Each filled on first use.
+};
+
+const Torch* torch = nullptr;
+Numpy* numpy = nullptr;
+
+// The start of PyArrayObject, which is the same in NumPy 1 and 2.
+struct NumpyArray {
+  PyObject head;
+  char* data;
+  int ndim;
+  Py_ssize_t* shape;
+  Py_ssize_t* strides;
+  PyObject* base;
+  PyObject* dtype;
+  int flags;
+};
+constexpr int kNumpyWritable = 0x400;
+
+nb::object Helper(const char* name) { return FromPackage("_arrays", name); }
+
+nb::object Call(const nb::object& function, PyObject* argument) {
+  return Own(PyObject_Vectorcall(function.ptr(), &argument, 1, nullptr));
+}
+
+bool IsTrue(const nb::object& value) { return value.ptr() == Py_True; }
+
+const Torch& LoadTorch() {
+  if (torch != nullptr) [[likely]]
+    return *torch;
+  const nb::module_ module = nb::module_::import_("torch");
+  const nb::object type = module.attr("Tensor");
+  Torch made = {type,
+                module.attr("nn").attr("Parameter"),
+                type.attr("is_neg"),
+                type.attr("is_conj"),
+                type.attr("detach"),
+                type.attr("requires_grad"),
+                module.attr("is_grad_enabled")};
+  const nb::object capsule =
+      nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") != 0) {
+    const auto* api = static_cast<const DLPackExchangeAPI*>(
+        PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+    if (api->header.version.major == DLPACK_MAJOR_VERSION &&
+        api->dltensor_from_py_object_no_sync != nullptr) {
+      made.exchange = api;
+    }
+  }
+  for (int i = 0; i < kNumDTypes; ++i) {
+    DLManagedTensor* const sample =
+        Check(ToLegacyDLPack(Check(Tensor::Zeros(static_cast<DType>(i), {}))));
+    made.dtypes[i] = sample->dl_tensor.dtype;
+    sample->deleter(sample);
+  }
+  return *(torch = new Torch(std::move(made)));
+}
+
+Numpy& LoadNumpy() {
+  if (numpy != nullptr) [[likely]]
+    return *numpy;
+  constexpr int kArrayType = 2, kNewFromDescr = 94, kSetBaseObject = 282;
+  auto* const* api = static_cast<void* const*>(
+      PyCapsule_GetPointer(Helper("numpy_api")().ptr(), nullptr));
+  if (api == nullptr) nb::raise_python_error();
+  return *(
+      numpy = new Numpy{
+          static_cast<PyTypeObject*>(api[kArrayType]),
+          reinterpret_cast<decltype(Numpy::new_from_descr)>(api[kNewFromDescr]),
+          reinterpret_cast<decltype(Numpy::set_base)>(api[kSetBaseObject])});
+}
+
+nb::handle NumpyDType(DType dtype) {
+  nb::object& known = LoadNumpy().dtypes[static_cast<int>(dtype)];
+  if (!known) known = Helper("numpy_dtype")(static_cast<int>(dtype));
+  return known;
+}
+
+// Through the tensor's attributes. It raises for what treecomm cannot view.
+Tensor ViewTorchSlowly(PyObject* array, std::shared_ptr<const void> owner) {
+  const nb::object facts = Call(Helper("describe_tensor"), array);
+  const auto dtype = static_cast<DType>(nb::cast<int>(facts[0]));
+  const Dims shape = ToIntegers(facts[1]);
+  if (facts[3].is_none()) return Check(Tensor::Spec(dtype, shape));
+  const Dims strides = ToIntegers(facts[2]);
+  const int gpu = nb::cast<int>(facts[4]);
+  return Check(
+      Tensor::Wrap(PyLong_AsVoidPtr(nb::object(facts[3]).ptr()), dtype, shape,
+                   {strides, gpu < 0 ? Location::Host() : Location::Cuda(gpu),
+                    std::move(owner)}));
+}
+
+Tensor ViewTorch(PyObject* array, std::shared_ptr<const void> owner) {
+  DLTensor view = {};
+  if (torch->exchange == nullptr ||
+      torch->exchange->dltensor_from_py_object_no_sync(array, &view) != 0) {
+    PyErr_Clear();
+    return ViewTorchSlowly(array, std::move(owner));
+  }
+  int dtype = kNumDTypes - 1;
+  while (dtype >= 0 && (torch->dtypes[dtype].code != view.dtype.code ||
+                        torch->dtypes[dtype].bits != view.dtype.bits)) {
+    --dtype;
+  }
+  const bool on_host = view.device.device_type == kDLCPU;
+  if (dtype < 0 || view.dtype.lanes != 1 || view.data == nullptr ||
+      (!on_host && view.device.device_type != kDLCUDA)) [[unlikely]] {
+    return ViewTorchSlowly(array, std::move(owner));
+  }
+  const size_t ndim = view.ndim;
+  return Check(Tensor::Wrap(
+      static_cast<void*>(static_cast<char*>(view.data) + view.byte_offset),
+      static_cast<DType>(dtype), {view.shape, ndim},
+      {{view.strides, view.strides != nullptr ? ndim : 0},
+       on_host ? Location::Host() : Location::Cuda(view.device.device_id),
+       std::move(owner)}));
+}
+
+std::optional<DType> DTypeOfNumpy(PyObject* descr) {
+  for (int i = 0; i < kNumDTypes; ++i) {
+    if (numpy->dtypes[i].ptr() == descr) return static_cast<DType>(i);
+  }
+  const nb::object number = Call(Helper("number_of_numpy_dtype"), descr);
+  if (number.is_none()) return std::nullopt;
+  const auto dtype = static_cast<DType>(nb::cast<int>(number));
+  NumpyDType(dtype);
+  return dtype;
+}
+
+std::optional<Tensor> ViewNumpy(PyObject* object,
+                                std::shared_ptr<const void> owner) {
+  const auto& array = *reinterpret_cast<const NumpyArray*>(object);
+  const std::optional<DType> dtype = DTypeOfNumpy(array.dtype);
+  if (!dtype) return std::nullopt;
+  const Dims shape(array.shape, array.shape + array.ndim);
+  Dims strides(array.strides, array.strides + array.ndim);
+  for (int64_t& stride : strides) stride /= DTypeSize(*dtype);
+  WrapOptions options = {.strides = strides, .owner = std::move(owner)};
+  void* const data = array.data;
+  return Check((array.flags & kNumpyWritable) != 0
+                   ? Tensor::Wrap(data, *dtype, shape, std::move(options))
+                   : Tensor::Wrap(static_cast<const void*>(data), *dtype, shape,
+                                  std::move(options)));
+}
+
+nb::object MakeTorch(const Tensor& tensor) {
+  if (const DLPackExchangeAPI* api = LoadTorch().exchange) [[likely]] {
+    void* made = nullptr;
+    if (api->managed_tensor_to_py_object_no_sync(Check(ToDLPack(tensor)),
+                                                 &made) != 0) {
+      nb::raise_python_error();
+    }
+    return nb::steal(static_cast<PyObject*>(made));
+  }
+  // Older versions import few dtypes, so the elements go as integers.
+  DLManagedTensor* const managed = Check(ToLegacyDLPack(tensor));
+  if (!IsComplex(tensor.dtype())) managed->dl_tensor.dtype.code = kDLInt;
+  const nb::object capsule =
+      Own(PyCapsule_New(managed, "dltensor", [](PyObject* self) {
+        if (PyCapsule_IsValid(self, "dltensor") == 0) return;
+        auto* unused = static_cast<DLManagedTensor*>(
+            PyCapsule_GetPointer(self, "dltensor"));
+        unused->deleter(unused);
+      }));
+  return Helper("tensor_from_capsule")(capsule,
+                                       static_cast<int>(tensor.dtype()));
+}
+
+// `base` keeps the memory alive.
+nb::object MakeNumpy(const Tensor& tensor, nb::object base) {
+  using Sizes = absl::InlinedVector<Py_ssize_t, 6>;
+  const Sizes shape(tensor.shape().begin(), tensor.shape().end());
+  Sizes strides;
+  if (!tensor.is_contiguous()) {
+    for (int64_t stride : tensor.strides()) {
+      strides.push_back(stride * DTypeSize(tensor.dtype()));
+    }
+  }
+  const nb::handle dtype = NumpyDType(tensor.dtype());
+  const bool empty = tensor.num_bytes() == 0;
+  nb::object array = Own(numpy->new_from_descr(
+      numpy->array_type, dtype.inc_ref().ptr(), tensor.ndim(), shape.data(),
+      strides.empty() ? nullptr : strides.data(),
+      empty ? nullptr : const_cast<void*>(tensor.data()),
+      empty || tensor.is_read_only() ? 0 : kNumpyWritable, nullptr));
+  if (!empty && numpy->set_base(array.ptr(), base.release().ptr()) != 0) {
+    nb::raise_python_error();
+  }
+  return array;
+}
+
+}  // namespace
+
+Library LibraryOf(PyObject* object) {
+  PyTypeObject* const type = Py_TYPE(object);
+  const nb::handle handle(type);
+  if (torch != nullptr &&
+      (handle.is(torch->tensor_type) || handle.is(torch->parameter_type))) {
+    return Library::kTorch;
+  }
+  return numpy != nullptr && type == numpy->array_type ? Library::kNumpy
+                                                       : Library::kNone;
+}
+
+void LoadImportedLibraries() {
+  const auto imported = [](const char* name) {
+    PyObject* module = PyDict_GetItemString(PyImport_GetModuleDict(), name);
+    return module != nullptr && module != Py_None;
+  };
+  if (torch == nullptr && imported("torch")) LoadTorch();
+  if (numpy == nullptr && imported("numpy")) LoadNumpy();
+}
+
+bool IsViewable(Library library, PyObject* array, DType dtype) {
+  if (library == Library::kTorch) {
+    return !IsTrue(Call(torch->is_neg, array)) &&
+           !(IsComplex(dtype) && IsTrue(Call(torch->is_conj, array)));
+  }
+  const auto& fields = *reinterpret_cast<const NumpyArray*>(array);
+  for (int d = 0; d < fields.ndim; ++d) {
+    if (fields.strides[d] % DTypeSize(dtype) != 0) return false;
+  }
+  return NumpyDType(dtype).is(fields.dtype) ||
+         IsTrue(nb::handle(fields.dtype).attr("isnative"));
+}
+
+std::optional<Tensor> View(Library library, PyObject* array,
+                           std::shared_ptr<const void> owner) {
+  if (library == Library::kTorch) return ViewTorch(array, std::move(owner));
+  return ViewNumpy(array, std::move(owner));
+}
+
+bool IsGradEnabled() { return IsTrue(LoadTorch().is_grad_enabled()); }
+
+bool RequiresGrad(PyObject* torch_tensor) {
+  PyObject* const getter = torch->requires_grad.ptr();
+  return IsTrue(
+      Own(Py_TYPE(getter)->tp_descr_get(getter, torch_tensor, nullptr)));
+}
+
+nb::object Detach(PyObject* torch_tensor) {
+  return Call(torch->detach, torch_tensor);
+}
+
+nb::object MakeArray(Library library, const Tensor& tensor) {
+  if (library == Library::kNone) {
+    library = torch != nullptr || IsTrue(Helper("has_torch")())
+                  ? Library::kTorch
+                  : Library::kNumpy;
+  }
+  if (library == Library::kTorch || !tensor.location().is_host()) {
+    return MakeTorch(tensor);
+  }
+  using Owner = std::shared_ptr<const void>;
+  return MakeNumpy(
+      tensor, nb::capsule(new Owner(tensor.owner()), [](void* owner) noexcept {
+        delete static_cast<Owner*>(owner);
+      }));
+}
+
+nb::object MakeView(PyObject* whole, const Tensor& tensor) {
+  const Library library = LibraryOf(whole);
+  const Tensor all = *View(library, whole, nullptr);
+  const bool same = all.shape() == tensor.shape() &&
+                    (all.num_bytes() == 0 || internal::IsSameView(all, tensor));
+  if (library == Library::kNumpy) {
+    return same ? nb::borrow(whole) : MakeNumpy(tensor, nb::borrow(whole));
+  }
+  nb::object base = RequiresGrad(whole) ? Detach(whole) : nb::borrow(whole);
+  if (same) return base;
+  if (tensor.num_bytes() == 0) {
+    return base.attr("new_empty")(MakeTuple(tensor.shape()));
+  }
+  const ptrdiff_t offset = static_cast<const std::byte*>(tensor.data()) -
+                           static_cast<const std::byte*>(all.data());
+  return base.attr("as_strided")(
+      MakeTuple(tensor.shape()), MakeTuple(tensor.strides()),
+      nb::cast<int64_t>(base.attr("storage_offset")()) +
+          offset / DTypeSize(tensor.dtype()));
+}
+
+}  // namespace treecomm::python

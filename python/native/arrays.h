@@ -1,0 +1,45 @@
+// PyTorch tensors and NumPy arrays as Tensors and back, without a copy. Neither
+// library is linked or imported until it is needed. The common cases are here;
+// treecomm/_arrays.py has the rest. All of this needs the GIL.
+
+#ifndef TREECOMM_PYTHON_NATIVE_ARRAYS_H_
+#define TREECOMM_PYTHON_NATIVE_ARRAYS_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "treecomm/core/tensor/tensor.h"
+#include "treecomm/python/native/interpreter.h"
+
+namespace treecomm::python {
+
+enum class Library : uint8_t { kNone, kTorch, kNumpy };
+
+// By exact type, and kNone until that library is loaded here.
+Library LibraryOf(PyObject* object);
+// Loads here the libraries that the program has imported.
+void LoadImportedLibraries();
+
+// Whether the array's memory holds its values in a form that a Tensor can view.
+// That of a conjugated or byte-swapped one, for instance, does not.
+bool IsViewable(Library library, PyObject* array, DType dtype);
+
+// Nothing for a NumPy array whose dtype treecomm lacks. Check IsViewable too.
+std::optional<Tensor> View(Library library, PyObject* array,
+                           std::shared_ptr<const void> owner);
+
+bool IsGradEnabled();
+bool RequiresGrad(PyObject* torch_tensor);
+nb::object Detach(PyObject* torch_tensor);
+
+// An array that keeps the tensor's owner alive. With kNone, PyTorch's if it is
+// installed.
+nb::object MakeArray(Library library, const Tensor& tensor);
+
+// An array for a tensor that lies within the array `whole`.
+nb::object MakeView(PyObject* whole, const Tensor& tensor);
+
+}  // namespace treecomm::python
+
+#endif  // TREECOMM_PYTHON_NATIVE_ARRAYS_H_

@@ -1,0 +1,205 @@
+#include "treecomm/python/native/backends.h"
+
+#include <dlfcn.h>
+
+#include <cstring>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "treecomm/backends/host/host_device.h"
+#include "treecomm/python/native/arguments.h"
+#include "treecomm/python/native/gloo_transport.h"
+#include "treecomm/python/native/invocation.h"
+#include "treecomm/python/native/plugin.h"
+#include "treecomm/sim/simulator.h"
+
+namespace treecomm::python {
+namespace {
+
+using nb::literals::operator""_a;
+
+struct PythonTrace {
+  std::shared_ptr<Trace> core = std::make_shared<Trace>();
+};
+
+CommunicatorOptions ToOptions(nb::handle timeout, nb::handle staging_bytes,
+                              nb::handle trace) {
+  CommunicatorOptions options;
+  if (!timeout.is_none()) options.timeout = ToDuration(timeout);
+  if (!staging_bytes.is_none())
+    options.staging_bytes = ToInteger(staging_bytes);
+  if (!trace.is_none()) {
+    options.trace = ToInstance<PythonTrace>(trace, "a Trace").core;
+  }
+  return options;
+}
+
+PythonCommunicator OnHost(std::unique_ptr<Transport> transport,
+                          const CommunicatorOptions& options) {
+  return {DestroyedWithoutGil(CheckWithoutGil([&] {
+    return Communicator::Create(std::move(transport), CreateHostDevice(),
+                                options);
+  }))};
+}
+
+// A plugin stays loaded. Global, since some MPIs load parts that look for them.
+template <typename Function>
+Function* LoadPlugin(const char* path, const char* name) {
+  void* const library = dlopen(path, RTLD_NOW | RTLD_GLOBAL);
+  void* const function = library != nullptr ? dlsym(library, name) : nullptr;
+  if (function == nullptr) {
+    Raise(absl::UnavailableError(
+        absl::StrCat("cannot load the backend: ", dlerror())));
+  }
+  return reinterpret_cast<Function*>(function);
+}
+
+PythonCommunicator OpenMpi(const char* plugin, nb::handle handle,
+                           const CommunicatorOptions& options) {
+  const auto open =
+      LoadPlugin<decltype(TreecommOpenMpi)>(plugin, "TreecommOpenMpi");
+  std::optional<int> number;
+  if (!handle.is_none()) number = ToInteger<int>(handle);
+  absl::StatusOr<std::unique_ptr<Transport>> transport;
+  WithoutGil([&] { open(number, options.timeout, transport); });
+  return OnHost(Check(std::move(transport)), options);
+}
+
+// `share_id(bytes) -> bytes`, `current_stream() -> address`, and
+// `allocate(bytes) -> (owner, address)`.
+PythonCommunicator OpenNccl(const char* plugin,
+                            const CommunicatorOptions& options, int rank,
+                            int size, int gpu, nb::handle share_id,
+                            nb::object current_stream, nb::object allocate) {
+  const auto open =
+      LoadPlugin<decltype(TreecommOpenNccl)>(plugin, "TreecommOpenNccl");
+  const auto share = [&](absl::Span<std::byte> id) -> absl::Status {
+    const nb::gil_scoped_acquire gil;
+    try {
+      const nb::bytes shared(share_id(nb::bytes(id.data(), id.size())));
+      if (shared.size() != id.size()) RaiseExpected("NCCL's id", shared);
+      std::memcpy(id.data(), shared.data(), id.size());
+      return absl::OkStatus();
+    } catch (const nb::python_error& error) {
+      return absl::AbortedError(Capture(error));
+    }
+  };
+  const auto get_memory = [allocate = Share(std::move(allocate))](
+                              int, int64_t bytes,
+                              void*) -> absl::StatusOr<std::shared_ptr<void>> {
+    const nb::gil_scoped_acquire gil;
+    try {
+      const nb::object made = nb::handle(allocate.get())(bytes);
+      return std::shared_ptr<void>(Share(made[0]),
+                                   PyLong_AsVoidPtr(nb::object(made[1]).ptr()));
+    } catch (const nb::python_error& error) {
+      return absl::ResourceExhaustedError(Capture(error));
+    }
+  };
+  const NcclRequest request = {
+      rank,      size,  gpu,
+      options,   share, [](int) { return StreamOfThisThread(); },
+      get_memory};
+  absl::StatusOr<Communicator> comm;
+  WithoutGil([&] { open(request, comm); });
+  return {DestroyedWithoutGil(Check(std::move(comm))),
+          std::move(current_stream)};
+}
+
+Fault ToFault(nb::handle fault) {
+  return {ToEnum<Fault::Kind>(fault.attr("kind"), {"delay", "kill", "fail_call",
+                                                   "fail_allocation"}),
+          ToInteger<int>(fault.attr("rank")), ToInteger(fault.attr("at")),
+          ToDuration(fault.attr("delay"))};
+}
+
+// `run(comm)` returns None, or else the text of its failure.
+void RunSimulation(int ranks, nb::handle run, nb::handle seed,
+                   nb::handle faults, double fault_rate, bool audit,
+                   const CommunicatorOptions& communicator) {
+  SimOptions options = {
+      .communicator = communicator, .audit = audit, .fault_rate = fault_rate};
+  if (uint64_t number = 0; nb::try_cast(seed, number)) {
+    options.seed = number;
+  } else if (!seed.is_none()) {
+    RaiseExpected("a seed from 0 to 2**64 - 1", seed);
+  }
+  for (nb::handle fault : faults) options.faults.push_back(ToFault(fault));
+
+  // Python may keep a communicator, closed, for longer than the run.
+  std::mutex mutex;
+  std::vector<std::shared_ptr<Communicator>> comms;
+  const auto run_rank = [&](Communicator& lent) -> absl::Status {
+    PythonCommunicator comm = {DestroyedWithoutGil(std::move(lent))};
+    {
+      const std::lock_guard lock(mutex);
+      comms.push_back(comm.core);
+    }
+    const nb::gil_scoped_acquire gil;
+    try {
+      const nb::object failure = run(std::move(comm));
+      return failure.is_none() ? absl::OkStatus()
+                               : absl::UnknownError(TextOf(failure));
+    } catch (const nb::python_error& error) {
+      return absl::InternalError(error.what());
+    }
+  };
+  absl::Status status;
+  Interruptibly([&] { status = Simulate(ranks, run_rank, options); },
+                [&] {
+                  const std::lock_guard lock(mutex);
+                  for (const auto& comm : comms) {
+                    comm->Abort("interrupted by Ctrl-C");
+                  }
+                });
+  Check(status);
+}
+
+}  // namespace
+
+void DefineBackends(nb::module_& module) {
+  nb::class_<PythonTrace>(
+      module, "Trace",
+      "A timeline of calls, for Perfetto or chrome://tracing. Ranks of one "
+      "process may share one.")
+      .def(nb::init<>())
+      .def(
+          "to_json",
+          [](const PythonTrace& self) { return MakeText(self.core->ToJson()); },
+          "The timeline in Chrome's trace event format.")
+      .def(
+          "write",
+          [](const PythonTrace& self, nb::handle path) {
+            const nb::bytes name(
+                nb::module_::import_("os").attr("fsencode")(path));
+            Check(self.core->Write({name.c_str(), name.size()}));
+          },
+          "path"_a, "Saves `to_json()` in a file.");
+
+  nb::class_<CommunicatorOptions>(module, "Options",
+                                  "What every way to a communicator takes.")
+      .def(
+          "__init__",
+          [](CommunicatorOptions* self, nb::handle timeout,
+             nb::handle staging_bytes, nb::handle trace) {
+            new (self)
+                CommunicatorOptions(ToOptions(timeout, staging_bytes, trace));
+          },
+          "timeout"_a.none(), "staging_bytes"_a.none(), "trace"_a.none());
+
+  module.def("simulate", RunSimulation, "ranks"_a, "run"_a, "seed"_a.none(),
+             "faults"_a, "fault_rate"_a, "audit"_a, "options"_a);
+  module.def(
+      "open_gloo",
+      [](nb::handle backend, const CommunicatorOptions& options) {
+        return OnHost(CreateGlooTransport(backend), options);
+      },
+      "backend"_a, "options"_a);
+  module.def("open_mpi", OpenMpi, "plugin"_a, "handle"_a.none(), "options"_a);
+  module.def("open_nccl", OpenNccl, "plugin"_a, "options"_a, "rank"_a, "size"_a,
+             "gpu"_a, "share_id"_a, "current_stream"_a, "allocate"_a);
+}
+
+}  // namespace treecomm::python

@@ -1,0 +1,165 @@
+// The extension module treecomm._core.
+
+#include <utility>
+
+#include "treecomm/python/native/arguments.h"
+#include "treecomm/python/native/backends.h"
+#include "treecomm/python/native/invocation.h"
+#include "treecomm/python/native/layouts.h"
+#include "treecomm/python/native/trees.h"
+#include "treecomm/tools/explain/explain.h"
+#include "treecomm/tools/explain/notation.h"
+#include "treecomm/tools/explain/report.h"
+
+namespace treecomm::python {
+namespace {
+
+using nb::literals::operator""_a;
+
+nb::object MakeStats(const Stats& stats) {
+  return FromPackage("_reports", "Stats")(
+      stats.rounds, stats.messages, stats.bytes_sent, stats.bytes_received,
+      stats.control_bytes);
+}
+
+void DefineCommunicator(nb::module_& module) {
+  using Self = const PythonCommunicator&;
+  CommunicatorType type(
+      module, "Communicator",
+      "One rank's handle on a group of ranks, from simulate, from_torch or "
+      "from_mpi.\n\n"
+      "Every rank calls the same collectives in the same order. One thread "
+      "uses "
+      "it at a time. The operations share these options:\n\n"
+      "out: receive into these tensors, and return them.\n"
+      "copy: never share memory with the input.\n"
+      "check: if false, skip the agreement. Only the simulator then notices "
+      "ranks that disagree.\n"
+      "timeout: seconds or a timedelta, for this call. Past it the "
+      "communicator "
+      "closes.",
+      nb::is_weak_referenceable());
+  type.def_prop_ro(
+          "rank", [](Self self) { return self.core->rank(); },
+          "This rank's number, from 0.")
+      .def_prop_ro(
+          "size", [](Self self) { return self.core->size(); },
+          "The number of ranks.")
+      .def_prop_ro(
+          "backend", [](Self self) { return MakeText(self.core->backend()); },
+          "\"sim\", \"gloo\", \"mpi\" or \"nccl\".")
+      .def_prop_ro(
+          "device",
+          [](Self self) {
+            const Location location = self.core->location();
+            return MakeText(location.is_host() ? "cpu" : location.ToString());
+          },
+          "Where results are, as PyTorch names it.")
+      .def_prop_ro(
+          "closed", [](Self self) { return !self.core->status().ok(); },
+          "Whether a timeout, a failure or `abort` has closed it.")
+      .def_prop_rw(
+          "timeout",
+          [](Self self) {
+            return absl::ToDoubleSeconds(self.core->options().timeout);
+          },
+          [](Self self, nb::handle timeout) {
+            self.core->set_timeout(ToDuration(timeout));
+          },
+          "The seconds that a call may wait. math.inf means for ever.")
+      .def(
+          "stats", [](Self self) { return MakeStats(self.core->stats()); },
+          "What this rank has handed to its transport so far.")
+      .def(
+          "history", [](Self self) { return MakeText(self.core->History()); },
+          "The latest 64 calls, a line each. Any thread may ask.")
+      .def(
+          "abort",
+          [](Self self, const char* reason) {
+            WithoutGil([&] { self.core->Abort(reason); });
+          },
+          "reason"_a = "abort was called",
+          "Closes the communicator, and releases a call that is blocked. Any "
+          "thread may call it.")
+      .def(
+          "release_memory",
+          [](Self self) {
+            WithoutGil([&] { self.core->device().ReleaseUnusedMemory(); });
+          },
+          "Gives the pooled memory of freed results back to the system.")
+      .def("__repr__", [](Self self) {
+        return MakeText(absl::StrCat(
+            "<treecomm.Communicator: rank ", self.core->rank(), " of ",
+            self.core->size(), " on ", self.core->backend(), ">"));
+      });
+  DefineCollectives(type);
+  DefineShardedOperations(type);
+}
+
+void DefinePrepared(nb::module_& module) {
+  nb::class_<PythonPrepared>(
+      module, "Prepared",
+      "An operation that has agreed once, and is bound to its tensors.")
+      .def(
+          "run",
+          [](const PythonPrepared& self, nb::handle timeout) {
+            const Invocation call(self.comm, timeout);
+            call.RaiseIfRefused();
+            call.Wait([&](Communicator&, CallSite site) {
+              return self.core->Run(call.timeout(), site);
+            });
+            return self.result;
+          },
+          nb::kw_only(), "timeout"_a = nb::none(),
+          "Moves what the inputs now hold into `result`, and returns that. All "
+          "ranks run it at the same point, which only the simulator checks.")
+      .def_ro("result", &PythonPrepared::result,
+              "What each run fills: `out`, or else tensors of its own.");
+}
+
+// The fields of treecomm.Explanation.
+nb::object Explain(nb::handle tree, nb::handle src, nb::handle dst, int ranks,
+                   const CommunicatorOptions& communicator) {
+  const Tree specs = Converter().Flatten(tree, Use::kShapes);
+  Check(specs.status());
+  const auto to_layouts = [&](nb::handle layouts) {
+    return PyUnicode_Check(layouts.ptr())
+               ? Check(explain::ParseLayouts(TextOf(layouts), specs))
+               : ToLayouts(layouts);
+  };
+  const Layouts from = to_layouts(src);
+  const Layouts to = to_layouts(dst);
+  const explain::Explanation plan = CheckWithoutGil([&] {
+    return explain::Explain(
+        specs, from, to,
+        {.ranks = ranks, .staging_bytes = communicator.staging_bytes});
+  });
+  nb::list costs;
+  for (const explain::Explanation::Rank& rank : plan.ranks) {
+    costs.append(FromPackage("_reports", "RankCost")(
+        MakeStats(rank.stats), rank.lower_bound, rank.peak_bytes()));
+  }
+  nb::list traffic;
+  for (const auto& row : plan.traffic) traffic.append(nb::list(MakeTuple(row)));
+  return nb::make_tuple(
+      plan.rounds(), costs, traffic, absl::ToDoubleSeconds(plan.modelled_time),
+      MakeText(explain::Report(plan)), MakeText(explain::HeatMap(plan)));
+}
+
+}  // namespace
+}  // namespace treecomm::python
+
+NB_MODULE(_core, module) {
+  namespace python = treecomm::python;
+  // Communicators and results may be alive at exit.
+  nanobind::set_leak_warnings(false);
+  module.doc() = "The native part of treecomm.";
+  python::DefineTrees(module);
+  python::DefineLayouts(module);
+  python::DefineCommunicator(module);
+  python::DefinePrepared(module);
+  python::DefineBackends(module);
+  module.def("explain", python::Explain, nanobind::arg("tree").none(),
+             nanobind::arg("src").none(), nanobind::arg("dst").none(),
+             nanobind::arg("ranks"), nanobind::arg("options"));
+}

@@ -1,0 +1,15 @@
+#include "treecomm/backends/nccl/nccl_backend.h"
+#include "treecomm/python/native/plugin.h"
+
+namespace treecomm::python {
+
+void TreecommOpenNccl(const NcclRequest& request,
+                      absl::StatusOr<Communicator>& result) {
+  result = CreateNcclCommunicator(request.rank, request.size, request.share_id,
+                                  {.communicator = request.options,
+                                   .gpu = request.gpu,
+                                   .stream = request.stream,
+                                   .allocate = request.allocate});
+}
+
+}  // namespace treecomm::python

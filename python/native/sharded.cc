@@ -1,0 +1,271 @@
+// The operations on tensors that are split between ranks.
+
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "treecomm/core/ops/call_sharded.h"
+#include "treecomm/core/ops/reshard.h"
+#include "treecomm/core/ops/sequence.h"
+#include "treecomm/core/ops/ulysses.h"
+#include "treecomm/python/native/arguments.h"
+#include "treecomm/python/native/invocation.h"
+#include "treecomm/python/native/layouts.h"
+
+namespace treecomm::python {
+namespace {
+
+using nb::literals::operator""_a;
+using Object = nb::handle;
+
+// After a refusal, any split serves.
+SequenceSplit ToSplit(Invocation& call, Object object) {
+  std::optional<SequenceSplit> split;
+  call.Parse("split", [&] {
+    split = ToInstance<SequenceSplit>(object, "a SequenceSplit");
+  });
+  return split ? *split : SequenceSplit::Balanced(0, call.comm().size());
+}
+
+Layouts ToLayouts(Invocation& call, const char* option, Object object) {
+  Layouts layouts;
+  call.Parse(option, [&] { layouts = python::ToLayouts(object); });
+  return layouts;
+}
+
+DispatchOptions ToDispatchOptions(Invocation& call, int dim, Object split,
+                                  Object sizes, Object order, Object out,
+                                  bool copy) {
+  DispatchOptions options = {
+      .dim = dim, .copy = copy, .timeout = call.timeout()};
+  call.Parse("order", [&] {
+    options.order = ToEnum<SequenceOrder>(order, {"balanced", "zigzag"});
+  });
+  if (!split.is_none()) options.split = ToSplit(call, split);
+  if (!sizes.is_none()) {
+    call.Parse("sizes", [&] {
+      if (options.split || options.order != SequenceOrder::kBalanced) {
+        RaiseExpected("none beside `split` or `order`", sizes);
+      }
+      options.split = SequenceSplit::FromSizes(ToIntegers(sizes), dim);
+    });
+  }
+  options.out = call.Out(out);
+  return options;
+}
+
+nb::object MakeParts(const Invocation& call, const Dispatched& parts) {
+  return nb::make_tuple<nb::rv_policy::copy>(call.Result(parts.local),
+                                             parts.split);
+}
+
+nb::object CallDispatch(Invocation& call, Object tree, int dim, Object split,
+                        Object sizes, Object order, Object out, bool copy,
+                        bool check) {
+  DispatchOptions options =
+      ToDispatchOptions(call, dim, split, sizes, order, out, copy);
+  options.check = check;
+  if (const std::optional<Tree> input = call.Differentiable(tree, out)) {
+    return MakeParts(call, call.Wait(Dispatch, *input, options));
+  }
+  return call.WithGradients("dispatch", tree, "dim"_a = dim, "split"_a = split,
+                            "sizes"_a = sizes, "order"_a = order, "out"_a = out,
+                            "copy"_a = copy, "check"_a = check);
+}
+
+nb::object CallScatter(Invocation& call, Object tree, int root, int dim,
+                       Object split, Object sizes, Object order, Object out,
+                       bool copy) {
+  DispatchOptions options =
+      ToDispatchOptions(call, dim, split, sizes, order, out, copy);
+  options.root = root;
+  const Tree input = call.InputOfRoot(tree, options.root);
+  return call.prepares() ? call.Bind(call.Wait(PrepareScatter, input, options),
+                                     /*tree_per_rank=*/false)
+                         : MakeParts(call, call.Wait(Scatter, input, options));
+}
+
+nb::object CallUndispatch(Invocation& call, Object tree, Object split,
+                          Object out, bool copy, bool check) {
+  const SequenceSplit rows = ToSplit(call, split);
+  const UndispatchOptions options = {call.Out(out), copy, check,
+                                     call.timeout()};
+  if (const std::optional<Tree> input = call.Differentiable(tree, out)) {
+    return call.Run(Undispatch, PrepareUndispatch, *input, rows, options);
+  }
+  return call.WithGradients("undispatch", tree, "split"_a = split,
+                            "out"_a = out, "copy"_a = copy, "check"_a = check);
+}
+
+nb::object CallSeqToHeads(Invocation& call, Object tree, Object split,
+                          int head_dim, Object groups, Object out, bool copy,
+                          bool check) {
+  const SequenceSplit rows = ToSplit(call, split);
+  std::optional<int64_t> count;
+  if (!groups.is_none())
+    call.Parse("groups", [&] { count = ToInteger(groups); });
+  const SeqToHeadsOptions options = {head_dim, count, call.Out(out),
+                                     copy,     check, call.timeout()};
+  if (const std::optional<Tree> input = call.Differentiable(tree, out)) {
+    return call.Run(SeqToHeads, PrepareSeqToHeads, *input, rows, options);
+  }
+  return call.WithGradients("seq_to_heads", tree, "split"_a = split,
+                            "head_dim"_a = head_dim, "groups"_a = groups,
+                            "out"_a = out, "copy"_a = copy, "check"_a = check);
+}
+
+nb::object CallHeadsToSeq(Invocation& call, Object tree, Object split,
+                          int head_dim, Object heads, Object out, bool copy,
+                          bool check) {
+  const SequenceSplit rows = ToSplit(call, split);
+  std::vector<int64_t> counts;
+  if (!heads.is_none()) {
+    call.Parse("heads",
+               [&] { counts = ToIntegers<std::vector<int64_t>>(heads); });
+  }
+  const HeadsToSeqOptions options = {
+      head_dim, std::move(counts), call.Out(out), copy, check, call.timeout()};
+  if (const std::optional<Tree> input = call.Differentiable(tree, out)) {
+    return call.Run(HeadsToSeq, PrepareHeadsToSeq, *input, rows, options);
+  }
+  return call.WithGradients("heads_to_seq", tree, "split"_a = split,
+                            "head_dim"_a = head_dim, "heads"_a = heads,
+                            "out"_a = out, "copy"_a = copy, "check"_a = check);
+}
+
+nb::object CallReshard(Invocation& call, Object tree, Object src, Object dst,
+                       Object shapes, Object out, bool copy, bool check) {
+  const Layouts from = ToLayouts(call, "src", src);
+  const Layouts to = ToLayouts(call, "dst", dst);
+  const ReshardOptions options = {call.Shapes(shapes), call.Out(out), copy,
+                                  check, call.timeout()};
+  if (const std::optional<Tree> input = call.Differentiable(tree, out)) {
+    return call.Run(Reshard, PrepareReshard, *input, from, to, options);
+  }
+  return call.WithGradients("reshard", tree, "src"_a = src, "dst"_a = dst,
+                            "global_shapes"_a = shapes, "out"_a = out,
+                            "copy"_a = copy, "check"_a = check);
+}
+
+nb::object CallDistribute(Invocation& call, Object tree, Object dst, int root,
+                          Object out, bool copy) {
+  const Layouts to = ToLayouts(call, "dst", dst);
+  DistributeOptions options = {root, call.Out(out), copy, call.timeout()};
+  const Tree input = call.InputOfRoot(tree, options.root);
+  return call.Result(call.Wait(Distribute, input, to, options));
+}
+
+nb::object CallCollect(Invocation& call, Object tree, Object src, Object root,
+                       Object shapes, Object out, bool copy) {
+  const Layouts from = ToLayouts(call, "src", src);
+  std::optional<int> only;
+  if (!root.is_none()) call.Parse("root", [&] { only = ToInteger<int>(root); });
+  const CollectOptions options = {only, call.Shapes(shapes), call.Out(out),
+                                  copy, call.timeout()};
+  return call.Result(call.Wait(Collect, call.Input(tree), from, options));
+}
+
+nb::object CallOperator(Invocation& call, Object args, Object layouts,
+                        Object local, Object wanted, Object output_layout,
+                        Object output_schema, Object shapes, bool check) {
+  const Layouts from = ToLayouts(call, "layouts", layouts);
+  std::optional<Layout> output;
+  Layouts to;
+  call.Parse("output_layout",
+             [&] { output = ToInstance<Layout>(output_layout, "a Layout"); });
+  if (output) {
+    call.Parse("wanted",
+               [&] { to = python::ToLayouts(wanted(output_layout)); });
+  }
+  call.Parse("local", [&] {
+    if (PyCallable_Check(local.ptr()) == 0) RaiseExpected("a function", local);
+  });
+  // `local` runs below, with the GIL, and what it returns needs no flattening.
+  bool computes = false;
+  const ShardedOperator op = {
+      call.converter().Flatten(output_schema, Use::kShapes),
+      output.value_or(Layout::Replicated(Mesh({1}, {}))),
+      [&](const Layout&) { return to; },
+      [&](const Tree& moved) {
+        computes = true;
+        return moved;
+      }};
+  const CallShardedOptions options = {call.Shapes(shapes), check,
+                                      call.timeout()};
+  nb::object result =
+      call.Result(call.Wait(CallSharded, call.Input(args), from, op, options));
+  return computes ? local(result) : result;
+}
+
+}  // namespace
+
+void DefineShardedOperations(CommunicatorType& type) {
+  constexpr Forms kPlain = Forms::kPlain, kBoth = Forms::kAlsoPrepared;
+  const nb::kw_only keywords;
+  const auto tree = "tree"_a.none();
+  const auto split = "split"_a.none();
+  const auto src = "src"_a.none();
+  const auto dst = "dst"_a.none();
+  const auto dim = "dim"_a = 0;
+  const auto head_dim = "head_dim"_a = 1;
+  const auto given_split = "split"_a = nb::none();
+  const auto sizes = "sizes"_a = nb::none();
+  const auto order = "order"_a = "balanced";
+  const auto shapes = "global_shapes"_a = nb::none();
+  const auto out = "out"_a = nb::none();
+  const auto copy = "copy"_a = false;
+  const auto check = "check"_a = true;
+
+  DefineOperation(
+      type, "dispatch", kPlain, CallDispatch,
+      "This rank's rows of a tree that every rank has, and the split. "
+      "Gradients flow.\n\n"
+      "Rows are dealt in the `order` \"balanced\" or \"zigzag\", or by "
+      "`sizes`, "
+      "or by an earlier `split`, which also gives the dim.",
+      tree, dim, keywords, given_split, sizes, order, out, copy, check);
+  DefineOperation(type, "scatter", kBoth, CallScatter,
+                  "`dispatch` of a tree that only the root has. Detached.",
+                  "tree"_a = nb::none(), "root"_a = 0, dim, keywords,
+                  given_split, sizes, order, out, copy);
+  DefineOperation(type, "undispatch", kBoth, CallUndispatch,
+                  "The whole sequence, from every rank's rows. Gradients flow.",
+                  tree, split, keywords, out, copy, check);
+  DefineOperation(
+      type, "seq_to_heads", kBoth, CallSeqToHeads,
+      "From some rows of all heads to all rows of some. Gradients flow.\n\n"
+      "Each query head lands with its KV head. `groups` names the count of KV "
+      "heads when queries go in a call of their own.",
+      tree, split, head_dim, "groups"_a = nb::none(), keywords, out, copy,
+      check);
+  DefineOperation(
+      type, "heads_to_seq", kBoth, CallHeadsToSeq,
+      "The way back from `seq_to_heads`. Gradients flow.\n\n"
+      "`heads` is each rank's count, which check=False needs if they differ.",
+      tree, split, head_dim, keywords, "heads"_a = nb::none(), out, copy,
+      check);
+  DefineOperation(
+      type, "reshard", kBoth, CallReshard,
+      "Moves every tensor from one layout to another. Gradients flow.\n\n"
+      "`src` and `dst` are each a Layout, a function of path, dtype and ndim, "
+      "or a tree of those that is a prefix of `tree`. `global_shapes`, a tree "
+      "of Specs, spares the ranks telling each other their shapes.",
+      tree, src, dst, keywords, shapes, out, copy, check);
+  DefineOperation(type, "distribute", kPlain, CallDistribute,
+                  "This rank's parts of the root's full tree, detached.", tree,
+                  dst, "root"_a = 0, keywords, out, copy);
+  DefineOperation(
+      type, "collect", kPlain, CallCollect,
+      "The full tree, detached: on every rank, or else on `root` alone.", tree,
+      src, "root"_a = nb::none(), keywords, shapes, out, copy);
+  DefineOperation(
+      type, "call_sharded", kPlain, CallOperator,
+      "Reshards `args` from `layouts` to `wanted(output_layout)`, and returns "
+      "`local(args)`. The arguments arrive detached.\n\n"
+      "Ranks outside the output's mesh get placeholders for `output_schema`, a "
+      "tree of Specs.",
+      "args"_a.none(), "layouts"_a.none(), keywords, "local"_a, "wanted"_a,
+      "output_layout"_a, "output_schema"_a.none(), shapes, check);
+}
+
+}  // namespace treecomm::python

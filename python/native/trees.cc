@@ -1,0 +1,495 @@
+#include "treecomm/python/native/trees.h"
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "treecomm/core/base/bytes.h"
+#include "treecomm/core/base/fingerprint.h"
+#include "treecomm/core/base/limits.h"
+#include "treecomm/core/base/lru_cache.h"
+#include "treecomm/core/tree/tree_access.h"
+#include "treecomm/python/native/arguments.h"
+#include "treecomm/python/native/arrays.h"
+
+namespace treecomm::python {
+namespace {
+
+using internal::ByteReader;
+using internal::ByteWriter;
+using internal::LeafType;
+using internal::Node;
+using internal::StructurePtr;
+using internal::TreeAccess;
+
+// A leaf's tag says what it arrives as. PyTorch tensors, like C++'s, have none.
+enum class LeafTag : uint8_t { kNone, kNumpy, kNumpyScalar };
+constexpr std::string_view kLeafTags[] = {"", "numpy", "numpy scalar"};
+
+std::string_view TextOfTag(LeafTag tag) {
+  return kLeafTags[static_cast<int>(tag)];
+}
+
+// A walk writes down what it meets, which is far cheaper than building a
+// Structure, and then finds the one that was built from the same notes. A node
+// is a Step; its key, in a dict; and for a container, its tag.
+struct Step {
+  NodeKind kind;
+  LeafType type;
+  LeafTag tag;
+};
+static_assert(sizeof(Step) == 4);
+constexpr auto kClose = static_cast<NodeKind>(0xff);
+
+StructurePtr BuildStructure(internal::ByteSpan notes) {
+  internal::StructureBuilder builder;
+  std::vector<NodeKind> open;
+  ByteReader reader(notes);
+  do {
+    const auto step = reader.Fixed<Step>();
+    if (step.kind == kClose) {
+      builder.Close();
+      open.pop_back();
+      continue;
+    }
+    Key key = 0;
+    if (!open.empty() && open.back() == NodeKind::kDict) {
+      key = reader.Fixed<uint8_t>() != 0 ? Key(reader.Text())
+                                         : Key(reader.Fixed<int64_t>());
+    }
+    if (step.kind == NodeKind::kLeaf) {
+      builder.AddLeaf(step.type, std::move(key), TextOfTag(step.tag));
+    } else {
+      builder.Open(step.kind, std::move(key), reader.Text());
+      open.push_back(step.kind);
+    }
+  } while (!open.empty() && builder.status().ok());
+  return builder.Finish();
+}
+
+StructurePtr StructureOf(internal::ByteSpan notes) {
+  constexpr size_t kMaxStructures = 256;
+  constexpr int64_t kMaxBytes = int64_t{64} << 20;
+  static auto* const cache =
+      new internal::LruCache<StructurePtr>(kMaxStructures, kMaxBytes);
+  const internal::Fingerprint key = internal::FingerprintOf(notes);
+  if (const StructurePtr* known = cache->Use(key)) return *known;
+  StructurePtr built = BuildStructure(notes);
+  cache->Insert(key, built,
+                static_cast<int64_t>(
+                    2 * (built->nodes().size() * sizeof(Node) + notes.size())));
+  cache->Trim();
+  return built;
+}
+
+// Nothing if it is not a whole number of 64 bits.
+std::optional<int64_t> Int64Of(PyObject* number) {
+  int overflow = 0;
+  const int64_t value = PyLong_AsLongLongAndOverflow(number, &overflow);
+  return overflow == 0 ? std::optional(value) : std::nullopt;
+}
+
+int64_t NumberOfKey(nb::handle key) {
+  if (PyLong_CheckExact(key.ptr())) {
+    if (const std::optional<int64_t> number = Int64Of(key.ptr()))
+      return *number;
+  }
+  PyErr_Format(PyExc_TypeError,
+               "a key is a str or an int of 64 bits, not %R of type %s",
+               key.ptr(), Py_TYPE(key.ptr())->tp_name);
+  nb::raise_python_error();
+}
+
+nb::object MakeKey(const Key& key) {
+  return key.is_text() ? MakeText(key.text())
+                       : Own(PyLong_FromLongLong(key.number()));
+}
+
+// `make_leaf` gets each leaf's node, in order.
+template <typename MakeLeaf>
+nb::object Build(const Node* node, MakeLeaf& make_leaf) {
+  if (node->kind == NodeKind::kLeaf) return make_leaf(*node);
+  const Py_ssize_t size = node->num_children;
+  nb::object made = Own(node->kind == NodeKind::kDict   ? PyDict_New()
+                        : node->kind == NodeKind::kList ? PyList_New(size)
+                                                        : PyTuple_New(size));
+  const Node* child = node + 1;
+  for (Py_ssize_t i = 0; i < size; ++i, child += child->num_nodes) {
+    nb::object item = Build(child, make_leaf);
+    if (node->kind == NodeKind::kList) {
+      PyList_SET_ITEM(made.ptr(), i, item.release().ptr());
+    } else if (node->kind == NodeKind::kTuple) {
+      PyTuple_SET_ITEM(made.ptr(), i, item.release().ptr());
+    } else if (PyDict_SetItem(made.ptr(), MakeKey(child->key).ptr(),
+                              item.ptr()) != 0) {
+      nb::raise_python_error();
+    }
+  }
+  if (node->tag.empty()) return made;
+  return FromPackage("_containers", "rebuild")(MakeText(node->tag), made);
+}
+
+// A leaf that fails its operation on every rank.
+struct Refusal {
+  std::string why;
+};
+
+struct PythonStructure {
+  StructurePtr structure;
+};
+
+}  // namespace
+
+class Converter::Flattener {
+ public:
+  Flattener(Converter& converter, Use use) : converter_(converter), use_(use) {}
+
+  Tree Run(nb::handle object) {
+    try {
+      Visit(object.ptr(), nullptr, 0);
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_Exception)) throw;
+      std::reverse(failed_at_.begin(), failed_at_.end());
+      return InvalidTree(absl::InvalidArgumentError(
+          absl::StrCat("at ", PathToString(failed_at_), ": ", Capture(error))));
+    }
+    return TreeAccess::Make(StructureOf(notes_.bytes()), std::move(leaves_));
+  }
+
+ private:
+  // `key` is null outside a dict.
+  void Visit(PyObject* object, PyObject* key, int depth) {
+    ++nodes_;
+    if (const Library library = LibraryOf(object); library != Library::kNone) {
+      if (use_ == Use::kObjects) return AddOpaque(object, key, {});
+      return AddArray(
+          library, object, key,
+          library == Library::kNumpy ? LeafTag::kNumpy : LeafTag::kNone);
+    }
+    if (PyDict_CheckExact(object) || PyList_CheckExact(object) ||
+        PyTuple_CheckExact(object)) {
+      return AddContainer(object, key, {}, depth);
+    }
+    if (use_ == Use::kObjects || !AddPlain(object, key)) {
+      AddOther(object, key, depth);
+    }
+  }
+
+  void Note(Step step, PyObject* key) {
+    notes_.Fixed(step);
+    if (key == nullptr) return;
+    const bool is_text = PyUnicode_CheckExact(key);
+    notes_.Fixed<uint8_t>(is_text ? 1 : 0);
+    if (is_text) {
+      nb::object storage;
+      notes_.Text(TextOf(key, storage));
+    } else {
+      notes_.Fixed(NumberOfKey(key));
+    }
+  }
+
+  template <typename T>
+  void Add(T value, PyObject* key, LeafTag tag = LeafTag::kNone) {
+    const Leaf& leaf = leaves_.emplace_back(std::move(value));
+    Note({NodeKind::kLeaf, LeafType::Of(leaf), tag}, key);
+  }
+
+  std::shared_ptr<const void> Keep(PyObject* object) {
+    converter_.objects_->all.push_back(Py_NewRef(object));
+    return {converter_.objects_, object};
+  }
+
+  // Past a limit the walk stops, and building the structure says which.
+  bool PastLimit() const { return too_deep_ || nodes_ > kMaxNodes; }
+
+  void AddContainer(PyObject* object, PyObject* key, std::string_view tag,
+                    int depth) {
+    const NodeKind kind = PyDict_CheckExact(object)   ? NodeKind::kDict
+                          : PyList_CheckExact(object) ? NodeKind::kList
+                                                      : NodeKind::kTuple;
+    Note({kind}, key);
+    notes_.Text(tag);
+    too_deep_ |= depth == kMaxDepth;
+    if (kind == NodeKind::kDict) {
+      PyObject* name = nullptr;
+      PyObject* item = nullptr;
+      for (Py_ssize_t at = 0;
+           !PastLimit() && PyDict_Next(object, &at, &name, &item) != 0;) {
+        if (!PyUnicode_CheckExact(name)) NumberOfKey(name);
+        VisitChild(nb::borrow(item), nb::borrow(name), 0, depth);
+      }
+    } else {
+      for (Py_ssize_t i = 0;
+           !PastLimit() && i < PySequence_Fast_GET_SIZE(object); ++i) {
+        VisitChild(nb::borrow(PySequence_Fast_GET_ITEM(object, i)), {}, i,
+                   depth);
+      }
+    }
+    Note({kClose}, nullptr);
+  }
+
+  // It holds references, since another thread may edit the container meanwhile.
+  void VisitChild(const nb::object& item, const nb::object& key,
+                  Py_ssize_t index, int depth) {
+    try {
+      Visit(item.ptr(), key.ptr(), depth + 1);
+    } catch (const nb::python_error&) {
+      failed_at_.push_back(key ? ToKey(key) : Key(index));
+      throw;
+    }
+  }
+
+  bool AddPlain(PyObject* object, PyObject* key) {
+    if (object == Py_None) {
+      Add(nullptr, key);
+    } else if (PyFloat_CheckExact(object)) {
+      Add(PyFloat_AS_DOUBLE(object), key);
+    } else if (PyBool_Check(object)) {
+      Add(object == Py_True, key);
+    } else if (PyLong_CheckExact(object)) {
+      const std::optional<int64_t> number = Int64Of(object);
+      number ? Add(*number, key) : AddOpaque(object, key, "int past 64 bits");
+    } else if (PyUnicode_CheckExact(object)) {
+      Add(TextOf(object), key);
+    } else if (PyBytes_CheckExact(object)) {
+      Add(Bytes{{PyBytes_AS_STRING(object),
+                 static_cast<size_t>(PyBytes_GET_SIZE(object))}},
+          key);
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  void AddOpaque(PyObject* object, PyObject* key, std::string type_name) {
+    Add(Opaque{Keep(object), std::move(type_name)}, key);
+  }
+
+  void AddArray(Library library, PyObject* array, PyObject* key, LeafTag tag) {
+    std::optional<Tensor> tensor = View(library, array, Keep(array));
+    if (!tensor) [[unlikely]]
+      return AddForeign(array, key);
+    if (use_ == Use::kShapes) {
+      return Add(internal::TensorAccess::SpecOf(*tensor), key, tag);
+    }
+    const DType dtype = tensor->dtype();
+    if (use_ == Use::kDifferentiable && library == Library::kTorch &&
+        (IsFloat(dtype) || IsComplex(dtype)) && RequiresGrad(array)) {
+      converter_.needs_grad_ = IsGradEnabled();
+      use_ = Use::kInput;  // That settles it.
+    }
+    if (!IsViewable(library, array, dtype)) [[unlikely]] {
+      const nb::object copy = FromPackage("_arrays", "viewable_copy")(
+          nb::handle(array), use_ == Use::kInPlace);
+      tensor = View(library, copy.ptr(), Keep(copy.ptr()));
+    }
+    Add(*std::move(tensor), key, tag);
+  }
+
+  void AddForeign(PyObject* object, PyObject* key) {
+    AddOpaque(object, key,
+              TextOf(FromPackage("_arrays", "type_name")(nb::handle(object))));
+  }
+
+  // Everything whose type is not one that this file knows.
+  void AddOther(PyObject* object, PyObject* key, int depth) {
+    const nb::handle handle(object);
+    if (nb::isinstance<Refusal>(handle) && use_ != Use::kObjects) {
+      Raise(absl::InvalidArgumentError(nb::cast<Refusal&>(handle).why));
+    }
+    const nb::object opened = FromPackage("_containers", "as_builtin")(handle);
+    if (!opened.is_none()) {
+      return AddContainer(nb::object(opened[0]).ptr(), key, TextOf(opened[1]),
+                          depth);
+    }
+    LoadImportedLibraries();
+    if (use_ == Use::kObjects) return AddOpaque(object, key, {});
+    const nb::object facts =
+        FromPackage("_arrays", "as_leaf")(handle, use_ == Use::kInPlace);
+    if (facts.is_none()) return AddForeign(object, key);
+    const nb::object leaf = facts[0];
+    const auto tag = static_cast<LeafTag>(nb::cast<int>(facts[1]));
+    if (PyFloat_CheckExact(leaf.ptr())) {
+      Add(PyFloat_AS_DOUBLE(leaf.ptr()), key, tag);
+    } else if (PyTuple_CheckExact(leaf.ptr())) {
+      Add(Check(Tensor::Spec(static_cast<DType>(nb::cast<int>(leaf[0])),
+                             ToIntegers(leaf[1]))),
+          key, tag);
+    } else {
+      AddArray(LibraryOf(leaf.ptr()), leaf.ptr(), key, tag);
+    }
+  }
+
+  Converter& converter_;
+  Use use_;
+  ByteWriter notes_;
+  std::vector<Leaf> leaves_;
+  int64_t nodes_ = 0;
+  bool too_deep_ = false;
+  Path failed_at_;  // From the leaf up.
+};
+
+class Converter::Unflattener {
+ public:
+  Unflattener(const Converter& converter, const Tree& tree)
+      : objects_(converter.objects_), leaves_(tree.leaves()) {}
+
+  nb::object operator()(const Node& node) const {
+    const Leaf& leaf = leaves_[node.first_leaf];
+    nb::object made = Make(leaf, node.tag);
+    if (node.tag != TextOfTag(LeafTag::kNumpyScalar)) [[likely]]
+      return made;
+    return FromPackage("_arrays", "as_numpy_scalar")(made);
+  }
+
+ private:
+  nb::object Make(const Leaf& leaf, std::string_view tag) const {
+    if (const auto* tensor = leaf.get_if<Tensor>()) {
+      if (PyObject* whole = ObjectOf(tensor->owner())) {
+        return MakeView(whole, *tensor);
+      }
+      const bool numpy = tag.starts_with(TextOfTag(LeafTag::kNumpy));
+      return MakeArray(numpy ? Library::kNumpy : Library::kNone, *tensor);
+    }
+    if (const auto* number = leaf.get_if<double>()) return nb::float_(*number);
+    if (const auto* number = leaf.get_if<int64_t>()) return nb::int_(*number);
+    if (const auto* truth = leaf.get_if<bool>()) return nb::bool_(*truth);
+    if (const auto* text = leaf.get_if<std::string>()) return MakeText(*text);
+    if (const auto* bytes = leaf.get_if<Bytes>()) {
+      return nb::bytes(bytes->data.data(), bytes->data.size());
+    }
+    const auto* opaque = leaf.get_if<Opaque>();
+    PyObject* object = opaque != nullptr ? ObjectOf(opaque->object) : nullptr;
+    return object != nullptr ? nb::borrow(object) : nb::none();
+  }
+
+  // Null unless `owner` is of a leaf that this converter flattened.
+  PyObject* ObjectOf(const std::shared_ptr<const void>& owner) const {
+    if (owner.owner_before(objects_) || objects_.owner_before(owner)) {
+      return nullptr;
+    }
+    return static_cast<PyObject*>(const_cast<void*>(owner.get()));
+  }
+
+  const std::shared_ptr<Objects>& objects_;
+  absl::Span<const Leaf> leaves_;
+};
+
+Converter::Objects::~Objects() {
+  const bool has_gil = Py_IsInitialized() != 0 && PyGILState_Check() != 0;
+  for (PyObject* object : all) has_gil ? Py_DecRef(object) : Drop(object);
+}
+
+Converter::Converter() : objects_(std::make_shared<Objects>()) {}
+
+Tree Converter::Flatten(nb::handle object, Use use) {
+  return Flattener(*this, use).Run(object);
+}
+
+void Converter::HoldStorage() {
+  std::vector<PyObject*>& all = objects_->all;
+  for (size_t i = 0, count = all.size(); i < count; ++i) {
+    if (LibraryOf(all[i]) == Library::kTorch) {
+      all.push_back(Detach(all[i]).release().ptr());
+    }
+  }
+}
+
+nb::object Converter::Unflatten(const Tree& tree) const {
+  Check(tree.status());
+  Unflattener make_leaf(*this, tree);
+  return Build(TreeAccess::structure(tree).nodes().data(), make_leaf);
+}
+
+Tree InvalidTree(absl::Status error) {
+  return TreeAccess::Make(internal::Structure::Invalid(std::move(error)), {});
+}
+
+bool ForEachChild(nb::handle object,
+                  absl::FunctionRef<void(Key, nb::handle)> visit) {
+  const nb::object opened = FromPackage("_containers", "as_builtin")(object);
+  if (opened.is_none()) return false;
+  const nb::object container = opened[0];
+  if (PyDict_Check(container.ptr())) {
+    for (nb::handle item : nb::list(container.attr("items")())) {
+      visit(ToKey(item[0]), nb::object(item[1]));
+    }
+  } else {
+    int64_t index = 0;
+    for (nb::handle item : container) visit(index++, item);
+  }
+  return true;
+}
+
+Key ToKey(nb::handle key) {
+  return PyUnicode_CheckExact(key.ptr()) ? Key(TextOf(key))
+                                         : Key(NumberOfKey(key));
+}
+
+nb::object MakePath(const Path& path) {
+  nb::list keys;
+  for (const Key& key : path) keys.append(MakeKey(key));
+  return nb::tuple(keys);
+}
+
+void DefineTrees(nb::module_& module) {
+  nb::class_<Refusal>(module, "Refusal",
+                      "A leaf that fails its operation on every rank.")
+      .def(
+          "__init__",
+          [](Refusal* self, const nb::str& why) {
+            new (self) Refusal{TextOf(why)};
+          },
+          nb::arg("why"));
+
+  nb::class_<PythonStructure>(module, "Structure",
+                              "A tree without its leaves, from flatten.")
+      .def(
+          "unflatten",
+          [](const PythonStructure& self, nb::handle leaves) {
+            const nb::tuple all(leaves);
+            const Node& root = self.structure->root();
+            if (all.size() != root.num_leaves) {
+              throw nb::value_error("the number of leaves has changed");
+            }
+            auto make_leaf = [&](const Node& node) -> nb::object {
+              return all[node.first_leaf];
+            };
+            return Build(&root, make_leaf);
+          },
+          nb::arg("leaves"), "The same containers around other leaves.")
+      .def(
+          "paths",
+          [](const PythonStructure& self) {
+            nb::list paths;
+            for (const Path& path : self.structure->LeafPaths()) {
+              paths.append(MakePath(path));
+            }
+            return paths;
+          },
+          "The keys that lead to each leaf.");
+
+  module.def(
+      "flatten",
+      [](nb::handle object) {
+        Tree tree = Converter().Flatten(object, Use::kObjects);
+        nb::list leaves;
+        for (const Leaf& leaf : tree.leaves()) {
+          leaves.append(nb::handle(static_cast<const PyObject*>(
+              leaf.get_if<Opaque>()->object.get())));
+        }
+        if (!tree.status().ok()) {
+          TakeCaptured();
+          leaves.append(Refusal{std::string(tree.status().message())});
+          tree = Tree();
+        }
+        return nb::make_tuple(
+            leaves, PythonStructure{TreeAccess::shared_structure(tree)});
+      },
+      nb::arg("tree").none(),
+      "The leaves of a tree, depth first, and its structure.");
+}
+
+}  // namespace treecomm::python

@@ -1,0 +1,76 @@
+// Python's containers as Trees and back. All of this needs the GIL.
+
+#ifndef TREECOMM_PYTHON_NATIVE_TREES_H_
+#define TREECOMM_PYTHON_NATIVE_TREES_H_
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "treecomm/core/tree/tree.h"
+#include "treecomm/python/native/interpreter.h"
+
+namespace treecomm::python {
+
+// What a tree is flattened for.
+enum class Use : uint8_t {
+  kInput,
+  // An input of which it matters whether a leaf requires grad.
+  kDifferentiable,
+  // An `out`, or the input of a prepared operation: no leaf may be copied.
+  kInPlace,
+  // Every tensor becomes a spec.
+  kShapes,
+  // Every leaf becomes an Opaque, which points at the Python object.
+  kObjects,
+};
+
+// The trees of one call. It knows which Python object each of their leaves came
+// from, so that a result that is an input, or a part of one, can say so.
+class Converter {
+ public:
+  Converter();
+
+  // What cannot be flattened gives an invalid tree, not an exception, so that
+  // the operation fails on every rank. Its leaves keep their objects alive.
+  Tree Flatten(nb::handle object, Use use);
+  // Whether grad mode is on, and a differentiable tree had a leaf that needs
+  // it.
+  bool needs_grad() const { return needs_grad_; }
+  // Makes the leaves so far outlive an assignment to their tensors' `.data`.
+  void HoldStorage();
+
+  nb::object Unflatten(const Tree& tree) const;
+
+ private:
+  class Flattener;
+  class Unflattener;
+
+  // The leaves' owners share this, and each points at its own object.
+  struct Objects {
+    ~Objects();
+    std::vector<PyObject*> all;
+  };
+
+  std::shared_ptr<Objects> objects_;
+  bool needs_grad_ = false;
+};
+
+Tree InvalidTree(absl::Status error);
+
+// For trees of options. False if `object` is not a container.
+bool ForEachChild(nb::handle object,
+                  absl::FunctionRef<void(Key, nb::handle)> visit);
+
+// Raises TypeError for anything but a str or an int.
+Key ToKey(nb::handle key);
+nb::object MakePath(const Path& path);
+
+// flatten, Structure and Refusal.
+void DefineTrees(nb::module_& module);
+
+}  // namespace treecomm::python
+
+#endif  // TREECOMM_PYTHON_NATIVE_TREES_H_

@@ -1,0 +1,133 @@
+"""Runs ranks as processes of this machine, over loopback and shared memory alone."""
+
+import importlib
+import os
+import pickle
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+import treecomm
+
+PACKAGE = Path(treecomm.__file__).parent
+LIMIT_SECONDS = 600
+
+ENVIRONMENT = {
+    "PYTHONPATH": os.pathsep.join([str(PACKAGE.parent), str(Path(__file__).parent)]),
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
+    "UCX_TLS": "self,sm",
+    "FI_PROVIDER": "shm",
+}
+
+
+def serve_store():
+    """A store like that of torchrun's agent. By itself it would listen on every interface."""
+    from torch.distributed import TCPStore
+
+    listener = socket.create_server(("127.0.0.1", 0))
+    port = listener.getsockname()[1]
+    return TCPStore(
+        "127.0.0.1",
+        port,
+        is_master=True,
+        wait_for_workers=False,
+        master_listen_fd=listener.detach(),
+    )
+
+
+def mpiexec():
+    """The launcher of the MPI that the build finds."""
+    caches = os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")
+    cache = Path(os.environ.get("TREECOMM_CACHE", Path(caches, "treecomm")))
+    home = os.environ.get("MPI_HOME")
+    path = f"{home}/bin" if home else os.pathsep.join([os.environ["PATH"], str(cache / "mpi/bin")])
+    found = shutil.which("mpiexec", path=path)
+    if found is None or not (PACKAGE / "libtreecomm_mpi.so").exists():
+        pytest.skip("treecomm was built without MPI")
+    if b"HYDRA" not in subprocess.run([found, "--version"], capture_output=True).stdout:
+        pytest.skip("these tests know how to keep only MPICH on loopback")
+    return [found, "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"]
+
+
+def run_all(commands):
+    """Runs pairs of a command and its variables, and returns their output. All must succeed."""
+    with tempfile.TemporaryFile("w+") as log:
+        processes = [
+            subprocess.Popen(
+                command,
+                env=os.environ | ENVIRONMENT | variables,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+            for command, variables in commands
+        ]
+        deadline = time.monotonic() + LIMIT_SECONDS
+        try:
+            codes = [None]
+            while None in codes and not any(codes) and time.monotonic() < deadline:
+                time.sleep(0.05)
+                codes = [process.poll() for process in processes]
+        finally:
+            for process in processes:
+                process.terminate()
+                process.wait()
+        log.seek(0)
+        output = log.read()
+    if codes != [0] * len(processes):
+        pytest.fail(f"The processes ended with {codes}:\n{output}", pytrace=False)
+    return output
+
+
+def launch(backend, ranks, arguments):
+    """Runs Python with these arguments on each rank, as torchrun or mpirun would."""
+    command = [sys.executable, *map(str, arguments)]
+    if backend == "mpi":
+        return run_all([([*mpiexec(), "-n", str(ranks), *command], {})])
+    store = serve_store()
+    shared = {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(store.port),
+        "TORCHELASTIC_USE_AGENT_STORE": "True",
+        "WORLD_SIZE": str(ranks),
+    }
+    return run_all(
+        [(command, shared | {"RANK": str(r), "LOCAL_RANK": str(r)}) for r in range(ranks)]
+    )
+
+
+def _run(backend, ranks, fn, args):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "job").write_bytes(pickle.dumps((fn.__module__, fn.__name__, args)))
+        launch(backend, ranks, [__file__, backend, folder])
+        return [pickle.loads(Path(folder, str(rank)).read_bytes()) for rank in range(ranks)]
+
+
+def run_gloo(ranks, fn, *args):
+    """Each rank's `fn(comm, *args)`, for a function of a test module."""
+    return _run("gloo", ranks, fn, args)
+
+
+def run_mpi(ranks, fn, *args):
+    return _run("mpi", ranks, fn, args)
+
+
+def _main(backend, folder):
+    module, name, args = pickle.loads(Path(folder, "job").read_bytes())
+    fn = getattr(importlib.import_module(module), name)
+    comm = treecomm.from_mpi() if backend == "mpi" else treecomm.from_torch(device="cpu")
+    Path(folder, str(comm.rank)).write_bytes(pickle.dumps(fn(comm, *args)))
+    # A rank that leaves closes its connections.
+    if not comm.closed:
+        comm.barrier()
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

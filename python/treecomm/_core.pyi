@@ -1,0 +1,465 @@
+# The types of python/native. help() has the docstrings.
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
+from os import PathLike
+from typing import Any, Literal, SupportsFloat
+
+from ._placements import Partial, Replicate, Shard
+from ._reports import Stats
+from ._simulator import Fault
+from ._types import Layouts, Timeout, Tree
+
+class Mesh:
+    def __init__(self, ranks: Any, names: Sequence[str] | None = None) -> None: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def ranks(self) -> tuple[int, ...]: ...
+    @property
+    def names(self) -> tuple[str, ...]: ...
+    @property
+    def ndim(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    def __contains__(self, rank: int, /) -> bool: ...
+    def coordinates(self, rank: int) -> tuple[int, ...] | None: ...
+    def submesh(self, dims: str | int | Sequence[str | int], rank: int) -> Mesh: ...
+
+class Layout:
+    def __init__(
+        self,
+        mesh: Mesh,
+        placements: Iterable[Shard | Replicate | Partial],
+        shard_order: Mapping[int, Sequence[int]] | None = None,
+    ) -> None: ...
+    @property
+    def mesh(self) -> Mesh: ...
+    @property
+    def placements(self) -> tuple[Shard | Replicate | Partial, ...]: ...
+    @property
+    def shard_order(self) -> dict[int, list[int]]: ...
+    def box(
+        self, global_shape: Iterable[int], rank: int
+    ) -> tuple[tuple[int, ...], tuple[int, ...]] | None: ...
+
+class SequenceSplit:
+    def __init__(self, sizes: Iterable[int], dim: int = 0) -> None: ...
+    @staticmethod
+    def balanced(length: int, ranks: int, dim: int = 0) -> SequenceSplit: ...
+    @staticmethod
+    def zigzag(length: int, ranks: int, dim: int = 0) -> SequenceSplit: ...
+    @property
+    def dim(self) -> int: ...
+    @property
+    def length(self) -> int: ...
+    @property
+    def sizes(self) -> list[int]: ...
+    def ranges(self, rank: int) -> list[range]: ...
+
+class Trace:
+    def to_json(self) -> str: ...
+    def write(self, path: str | PathLike[str]) -> None: ...
+
+class Prepared:
+    @property
+    def result(self) -> Tree: ...
+    def run(self, *, timeout: Timeout = None) -> Tree: ...
+
+class Communicator:
+    @property
+    def rank(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def backend(self) -> str: ...
+    @property
+    def device(self) -> str: ...
+    @property
+    def closed(self) -> bool: ...
+    @property
+    def timeout(self) -> float: ...
+    @timeout.setter
+    def timeout(self, value: float | timedelta) -> None: ...
+    def stats(self) -> Stats: ...
+    def history(self) -> str: ...
+    def abort(self, reason: str = "abort was called") -> None: ...
+    def release_memory(self) -> None: ...
+    def broadcast(
+        self,
+        tree: Tree = None,
+        root: int = 0,
+        *,
+        out: Tree = None,
+        copy: bool = False,
+        check: bool = True,
+        timeout: Timeout = None,
+    ) -> Tree: ...
+    def all_reduce(
+        self,
+        tree: Tree,
+        op: Tree = "sum",
+        weight: SupportsFloat | None = None,
+        missing: Literal["error", "skip"] = "error",
+        *,
+        deterministic: bool = False,
+        fast_halves: bool = False,
+        out: Tree = None,
+        check: bool = True,
+        timeout: Timeout = None,
+    ) -> Tree: ...
+    def reduce(
+        self,
+        tree: Tree,
+        op: Tree = "sum",
+        weight: SupportsFloat | None = None,
+        missing: Literal["error", "skip"] = "error",
+        root: int = 0,
+        *,
+        deterministic: bool = False,
+        fast_halves: bool = False,
+        out: Tree = None,
+        check: bool = True,
+        timeout: Timeout = None,
+    ) -> Tree: ...
+    def all_gather(
+        self,
+        tree: Tree,
+        *,
+        out: Sequence[Tree] | None = None,
+        copy: bool = False,
+        check: bool = True,
+        timeout: Timeout = None,
+    ) -> list[Tree]: ...
+    def gather(
+        self,
+        tree: Tree,
+        root: int = 0,
+        *,
+        out: Sequence[Tree] | None = None,
+        copy: bool = False,
+        timeout: Timeout = None,
+    ) -> list[Tree] | None: ...
+    def all_gather_concat(
+        self,
+        tree: Tree,
+        dim: int = 0,
+        *,
+        out: Tree = None,
+        copy: bool = False,
+        timeout: Timeout = None,
+    ) -> Tree: ...
+    def all_to_all(
+        self,
+        trees: Sequence[Tree],
+        *,
+        out: Sequence[Tree] | None = None,
+        copy: bool = False,
+        timeout: Timeout = None,
+    ) -> list[Tree]: ...
+    def send(self, tree: Tree, dst: int, *, timeout: Timeout = None) -> None: ...
+    def recv(self, src: int, *, out: Tree = None, timeout: Timeout = None) -> Tree: ...
+    def send_recv(
+        self,
+        tree: Tree,
+        dst: int,
+        src: int,
+        *,
+        out: Tree = None,
+        copy: bool = False,
+        timeout: Timeout = None,
+    ) -> Tree: ...
+    def dispatch(
+        self,
+        tree: Tree,
+        dim: int = 0,
+        *,
+        split: SequenceSplit | None = None,
+        sizes: Sequence[int] | None = None,
+        order: Literal["balanced", "zigzag"] = "balanced",
+        out: Tree = None,
+        copy: bool = False,
+        check: bool = True,
+        timeout: Timeout = None,
+    ) -> tuple[Tree, SequenceSplit]: ...
+    def scatter(
+        self,
+        tree: Tree = None,
+        root: int = 0,
+        dim: int = 0,
+        *,
+        split: SequenceSplit | None = None,
+        sizes: Sequence[int] | None = None,
+        order: Literal["balanced", "zigzag"] = "balanced",
+        out: Tree = None,
+        copy: bool = False,
+        timeout: Timeout = None,
+    ) -> tuple[Tree, SequenceSplit]: ...
+    def undispatch(
+        self,
+        tree: Tree,
+        split: SequenceSplit,
+        *,
+        out: Tree = None,
+        copy: bool = False,
+        check: bool = True,
+        timeout: Timeout = None,
+    ) -> Tree: ...
+    def seq_to_heads(
+        self,
+        tree: Tree,
+        split: SequenceSplit,
+        head_dim: int = 1,
+        groups: int | None = None,
+        *,
+        out: Tree = None,
+        copy: bool = False,
+        check: bool = True,
+        timeout: Timeout = None,
+    ) -> Tree: ...
+    def heads_to_seq(
+        self,
+        tree: Tree,
+        split: SequenceSplit,
+        head_dim: int = 1,
+        *,
+        heads: Sequence[int] | None = None,
+        out: Tree = None,
+        copy: bool = False,
+        check: bool = True,
+        timeout: Timeout = None,
+    ) -> Tree: ...
+    def reshard(
+        self,
+        tree: Tree,
+        src: Layouts,
+        dst: Layouts,
+        *,
+        global_shapes: Tree = None,
+        out: Tree = None,
+        copy: bool = False,
+        check: bool = True,
+        timeout: Timeout = None,
+    ) -> Tree: ...
+    def distribute(
+        self,
+        tree: Tree,
+        dst: Layouts,
+        root: int = 0,
+        *,
+        out: Tree = None,
+        copy: bool = False,
+        timeout: Timeout = None,
+    ) -> Tree: ...
+    def collect(
+        self,
+        tree: Tree,
+        src: Layouts,
+        root: int | None = None,
+        *,
+        global_shapes: Tree = None,
+        out: Tree = None,
+        copy: bool = False,
+        timeout: Timeout = None,
+    ) -> Tree: ...
+    def call_sharded(
+        self,
+        args: Tree,
+        layouts: Layouts,
+        *,
+        local: Callable[[Tree], Tree],
+        wanted: Callable[[Layout], Layouts],
+        output_layout: Layout,
+        output_schema: Tree,
+        global_shapes: Tree = None,
+        check: bool = True,
+        timeout: Timeout = None,
+    ) -> Tree: ...
+    def split(
+        self, color: int | None, key: int = 0, *, timeout: Timeout = None
+    ) -> Communicator | None: ...
+    def barrier(self, *, timeout: Timeout = None) -> None: ...
+    def synchronize(self, *, timeout: Timeout = None) -> None: ...
+    def to_host(self, tree: Tree, *, timeout: Timeout = None) -> Tree: ...
+    def to_device(self, tree: Tree) -> Tree: ...
+    def prepare_broadcast(
+        self,
+        tree: Tree = None,
+        root: int = 0,
+        *,
+        out: Tree = None,
+        copy: bool = False,
+        check: bool = True,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
+    def prepare_all_reduce(
+        self,
+        tree: Tree,
+        op: Tree = "sum",
+        weight: SupportsFloat | None = None,
+        missing: Literal["error", "skip"] = "error",
+        *,
+        deterministic: bool = False,
+        fast_halves: bool = False,
+        out: Tree = None,
+        check: bool = True,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
+    def prepare_reduce(
+        self,
+        tree: Tree,
+        op: Tree = "sum",
+        weight: SupportsFloat | None = None,
+        missing: Literal["error", "skip"] = "error",
+        root: int = 0,
+        *,
+        deterministic: bool = False,
+        fast_halves: bool = False,
+        out: Tree = None,
+        check: bool = True,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
+    def prepare_all_gather(
+        self,
+        tree: Tree,
+        *,
+        out: Sequence[Tree] | None = None,
+        copy: bool = False,
+        check: bool = True,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
+    def prepare_gather(
+        self,
+        tree: Tree,
+        root: int = 0,
+        *,
+        out: Sequence[Tree] | None = None,
+        copy: bool = False,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
+    def prepare_all_gather_concat(
+        self,
+        tree: Tree,
+        dim: int = 0,
+        *,
+        out: Tree = None,
+        copy: bool = False,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
+    def prepare_all_to_all(
+        self,
+        trees: Sequence[Tree],
+        *,
+        out: Sequence[Tree] | None = None,
+        copy: bool = False,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
+    def prepare_send_recv(
+        self,
+        tree: Tree,
+        dst: int,
+        src: int,
+        *,
+        out: Tree = None,
+        copy: bool = False,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
+    def prepare_scatter(
+        self,
+        tree: Tree = None,
+        root: int = 0,
+        dim: int = 0,
+        *,
+        split: SequenceSplit | None = None,
+        sizes: Sequence[int] | None = None,
+        order: Literal["balanced", "zigzag"] = "balanced",
+        out: Tree = None,
+        copy: bool = False,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
+    def prepare_undispatch(
+        self,
+        tree: Tree,
+        split: SequenceSplit,
+        *,
+        out: Tree = None,
+        copy: bool = False,
+        check: bool = True,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
+    def prepare_seq_to_heads(
+        self,
+        tree: Tree,
+        split: SequenceSplit,
+        head_dim: int = 1,
+        groups: int | None = None,
+        *,
+        out: Tree = None,
+        copy: bool = False,
+        check: bool = True,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
+    def prepare_heads_to_seq(
+        self,
+        tree: Tree,
+        split: SequenceSplit,
+        head_dim: int = 1,
+        *,
+        heads: Sequence[int] | None = None,
+        out: Tree = None,
+        copy: bool = False,
+        check: bool = True,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
+    def prepare_reshard(
+        self,
+        tree: Tree,
+        src: Layouts,
+        dst: Layouts,
+        *,
+        global_shapes: Tree = None,
+        out: Tree = None,
+        copy: bool = False,
+        check: bool = True,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
+
+# The rest is for the package itself.
+
+class Refusal:
+    def __init__(self, why: str) -> None: ...
+
+class Structure:
+    def unflatten(self, leaves: Iterable[Any]) -> Tree: ...
+    def paths(self) -> list[tuple[str | int, ...]]: ...
+
+class Options:
+    def __init__(
+        self, timeout: Timeout, staging_bytes: int | None, trace: Trace | None
+    ) -> None: ...
+
+def flatten(tree: Tree) -> tuple[list[Any], Structure]: ...
+def explain(
+    tree: Tree, src: Layouts, dst: Layouts, ranks: int, options: Options
+) -> tuple[Any, ...]: ...
+def simulate(
+    ranks: int,
+    run: Callable[[Communicator], str | None],
+    seed: int | None,
+    faults: Iterable[Fault],
+    fault_rate: float,
+    audit: bool,
+    options: Options,
+) -> None: ...
+def open_gloo(backend: Any, options: Options) -> Communicator: ...
+def open_mpi(plugin: str, handle: int | None, options: Options) -> Communicator: ...
+def open_nccl(
+    plugin: str,
+    options: Options,
+    rank: int,
+    size: int,
+    gpu: int,
+    share_id: Callable[[bytes], bytes],
+    current_stream: Callable[[], int],
+    allocate: Callable[[int], tuple[Any, int]],
+) -> Communicator: ...

@@ -1,0 +1,25 @@
+"""The rule for the Python package's shared libraries."""
+
+load("//tools/build:defs.bzl", "tc_binary")
+
+def shared_library(name, exports, **kwargs):
+    """A library for dlopen, with everything but the system's libraries linked in.
+
+    Args:
+      name: The file's name.
+      exports: A version script. It hides the rest, so that another Abseil in the process is no harm.
+      **kwargs: Passed to cc_binary.
+    """
+    tc_binary(
+        name = name,
+        additional_linker_inputs = [exports],
+        linkopts = select({
+            "@platforms//os:macos": ["-Wl,-undefined,dynamic_lookup"],
+            "//conditions:default": [
+                "-Wl,--version-script=$(location %s),--undefined-version" % exports,
+                "-ldl",
+            ],
+        }),
+        linkshared = True,
+        **kwargs
+    )
