@@ -1,5 +1,6 @@
 #include "treecomm/core/tree/structure_codec.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -108,7 +109,8 @@ absl::StatusOr<StructurePtr> DecodeStructure(ByteSpan bytes) {
   }
   if (nodes > in.remaining()) return Malformed("structure");
   StructureBuilder builder;
-  builder.Reserve(nodes);
+  // The count is only a claim, and a node takes a hundred times its one byte.
+  builder.Reserve(std::min<uint64_t>(nodes, 1024));
   TC_RETURN_IF_ERROR(ReadSubtree(in, false, nodes, builder));
   StructurePtr structure = builder.Finish();
   if (!in.done() || nodes != 0 || structure->root().num_leaves != leaves) {
