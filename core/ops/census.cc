@@ -120,20 +120,24 @@ absl::StatusOr<Tensor> Census::Infer(uint32_t leaf, const Tensor& reference,
     shape.push_back(total);
   }
   TC_ASSIGN_OR_RETURN(Tensor whole, Tensor::Spec(reference.dtype(), shape));
-  TC_ASSIGN_OR_RETURN(const Sharding* sharding, pool.Get(layout, shape));
-
-  for (int rank = 0; rank < std::ssize(trees_); ++rank) {
-    const absl::Status fits = CheckPart(alignment_.At(leaf, rank),
-                                        reference.dtype(), *sharding, rank);
-    if (fits.ok()) continue;
+  const auto misfit = [&](std::string_view cause) {
     std::vector<std::string> facts;
     for (size_t r = 0; r < trees_.size(); ++r) {
       facts.push_back(DescribePart(alignment_.At(leaf, r)));
     }
-    return absl::FailedPreconditionError(absl::StrCat(
-        "the ranks' parts fit no global shape under ", layout.ToString(), ": ",
-        GroupByRank(facts, "has", "have"), "; for a whole of ",
-        ShapeToString(shape), ", rank ", rank, " ", fits.message()));
+    return absl::FailedPreconditionError(
+        absl::StrCat("the ranks' parts fit no global shape under ",
+                     layout.ToString(), ": ", GroupByRank(facts, "has", "have"),
+                     "; for a whole of ", ShapeToString(shape), ", ", cause));
+  };
+  const absl::StatusOr<const Sharding*> sharding = pool.Get(layout, shape);
+  if (!sharding.ok()) return misfit(sharding.status().message());
+  for (int rank = 0; rank < std::ssize(trees_); ++rank) {
+    const absl::Status fits = CheckPart(alignment_.At(leaf, rank),
+                                        reference.dtype(), **sharding, rank);
+    if (!fits.ok()) {
+      return misfit(absl::StrCat("rank ", rank, " ", fits.message()));
+    }
   }
   return whole;
 }

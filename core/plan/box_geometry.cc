@@ -5,6 +5,7 @@
 
 #include "treecomm/core/base/bytes.h"
 #include "treecomm/core/base/limits.h"
+#include "treecomm/core/plan/packing.h"
 
 namespace treecomm::internal {
 namespace {
@@ -187,9 +188,21 @@ int64_t CostOf(const Sharding& src, const Sharding& dst, const Geometry& g,
   const double share = g.aligned ? needed / sends : held / group;
   if (g.to_all) sends = topology.traits.has_all_gather ? 1 : 0;
   double cost = g.aligned ? 0 : held * sends + needed;
-  if (group > 1)
-    cost =
-        std::max(held + (2 * group + 1) * share, share * (1 + sends) + needed);
+  if (group > 1 && held > 0) {
+    // A rank's share of each region may be rounded up.
+    double regions = 1;
+    for (const Axis& axis : dst.axes()) {
+      if (!g.aligned) regions *= static_cast<double>(axis.cuts.size());
+    }
+    regions = std::min(regions, held);
+    const double most = std::min(share + regions, held);
+    const double padding = 2 * kPackAlignment * regions;
+    const double scratch = group * most + kPackAlignment;
+    const double staged =
+        std::max(held + group * most + padding, most * sends + needed);
+    // Scratch lasts as long as the plan, and has a third of the bound.
+    cost = std::max(3 * scratch, 1.5 * staged);
+  }
   return static_cast<int64_t>(std::min(cost, 16.0 * kMaxPayloadBytes) + 0.5);
 }
 

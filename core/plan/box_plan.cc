@@ -79,6 +79,13 @@ class RoundBuilder {
   bool may_join_ = true;
 };
 
+// Leaves room to align each peer's messages, and large pieces.
+int64_t BoundWithoutPadding(const Topology& topology) {
+  const int64_t bound = topology.staging_bytes;
+  return bound - bound / 128 -
+         std::min(4 * kPackAlignment * topology.size, bound / 4);
+}
+
 // Tensors fill a step, of two rounds, until its staging could pass the bound;
 // one that alone could is sliced over several. Every rank counts the same way.
 class Planner {
@@ -88,19 +95,29 @@ class Planner {
 
   BoxPlan Run(absl::Span<const BoxTask> tasks) && {
     std::map<std::pair<const Sharding*, const Sharding*>, Geometry> geometries;
+    std::vector<const Geometry*> of_task;
+    of_task.reserve(tasks.size());
+    bool reduces = false;
     for (const BoxTask& task : tasks) {
-      g_ = &geometries
-                .try_emplace({task.src, task.dst}, *task.src, *task.dst,
-                             topology_, plan_.exchange)
-                .first->second;
-      dtype_ = task.dtype;
+      const auto entry =
+          geometries.try_emplace({task.src, task.dst}, *task.src, *task.dst,
+                                 topology_, plan_.exchange);
+      of_task.push_back(&entry.first->second);
+      reduces |= of_task.back()->group.size() > 1;
+    }
+    const int64_t bound = BoundWithoutPadding(topology_);
+    for (const BoxTask& task : tasks) {
       tensor_ = plan_.results.size();
+      g_ = of_task[tensor_];
+      dtype_ = task.dtype;
       AddResult();
-      const int64_t cost = g_->cost * DTypeSize(dtype_);
-      slices_ = std::max<int64_t>(CeilDiv(cost, topology_.staging_bytes), 1);
+      int64_t cost = g_->cost * DTypeSize(dtype_);
+      // Moves too must leave a third to the scratch of reductions.
+      if (reduces && g_->group.size() == 1) cost += cost / 2;
+      slices_ = std::max<int64_t>(CeilDiv(cost, bound), 1);
       for (slice_ = 0; slice_ < slices_; ++slice_) {
         const int64_t more = CeilDiv(cost, slices_);
-        if (used_ + more > topology_.staging_bytes) NextStep();
+        if (used_ + more > bound) NextStep();
         used_ += more;
         g_->group.size() == 1 ? AddMoves() : AddReductions();
       }
@@ -157,9 +174,11 @@ class Planner {
   // Writes an identity into the output or, for a mean, scales it.
   void FoldWhole(ReduceOp op, int64_t count, Plan& plan, int64_t& used) const {
     const int64_t size = DTypeSize(dtype_);
-    const int64_t bound = topology_.staging_bytes / 2;  // Read, and written.
+    // Each part is read, and written.
+    const int64_t bound =
+        topology_.staging_bytes / 2 / kPackAlignment * kPackAlignment;
     for (int64_t start = 0; start < count;) {
-      if (plan.rounds.empty() || used + size > bound) {
+      if (plan.rounds.empty() || used == bound) {
         plan.rounds.emplace_back();
         used = 0;
       }
@@ -172,7 +191,7 @@ class Planner {
            scales ? 1U : 0U, operand, g_->factor, 1});
       if (scales) plan.sources.push_back({operand, topology_.rank});
       start += part;
-      used += part * size;
+      used += AlignUp(part * size, kPackAlignment);
     }
   }
 
@@ -278,8 +297,13 @@ class Planner {
   }
 
   Piece NewScratch(int64_t count) {
-    const Piece piece = Piece::Scratch(AlignUp(scratch_used_, kPackAlignment),
-                                       count * DTypeSize(dtype_));
+    // Padding would multiply the size of small pieces.
+    constexpr int64_t kLeastPadded = 4096;
+    const int64_t size = DTypeSize(dtype_);
+    const int64_t bytes = count * size;
+    const Piece piece = Piece::Scratch(
+        AlignUp(scratch_used_, bytes < kLeastPadded ? size : kPackAlignment),
+        bytes);
     scratch_used_ = piece.offset + piece.bytes;
     plan_.exchange.scratch_bytes =
         std::max(plan_.exchange.scratch_bytes, scratch_used_);
