@@ -45,13 +45,26 @@ tc_library(
     ])
 ]
 
+tc_library(
+    name = "heap",
+    testonly = True,
+    srcs = ["heap.cc"],
+    hdrs = ["heap.h"],
+    alwayslink = True,
+)
+
 tc_test(
     name = "allocation_test",
+    size = "medium",
     srcs = ["allocation_test.cc"],
+    copts = ["-O1"],
     # It replaces operator new, as sanitizers do.
     tags = ["nosan"],
     deps = [
+        ":heap",
+        "//backends/host",
         "//core",
+        "//core/base",
         "//sim",
         "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/strings",

@@ -1,49 +1,21 @@
 // What calls allocate on the simulator, and what happens when they cannot.
 
-#include <cstddef>
+#include <algorithm>
 #include <cstdint>
-#include <cstdlib>
-#include <new>
+#include <iostream>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "gtest/gtest.h"
+#include "treecomm/backends/host/host_device.h"
+#include "treecomm/core/base/status_macros.h"
 #include "treecomm/core/treecomm.h"
 #include "treecomm/sim/simulator.h"
-
-namespace {
-
-thread_local int64_t allocations = 0;
-
-}  // namespace
-
-// The array and nothrow forms call these.
-[[gnu::noinline]] void* operator new(size_t bytes, std::align_val_t alignment) {
-  ++allocations;
-  const size_t step = static_cast<size_t>(alignment);
-  void* memory = std::aligned_alloc(step, (bytes / step + 1) * step);
-  if (memory == nullptr) throw std::bad_alloc();
-  return memory;
-}
-[[gnu::noinline]] void* operator new(size_t bytes) {
-  return operator new(bytes, std::align_val_t{alignof(std::max_align_t)});
-}
-[[gnu::noinline]] void operator delete(void* memory) noexcept {
-  std::free(memory);
-}
-[[gnu::noinline]] void operator delete(void* memory, size_t) noexcept {
-  std::free(memory);
-}
-[[gnu::noinline]] void operator delete(void* memory,
-                                       std::align_val_t) noexcept {
-  std::free(memory);
-}
-[[gnu::noinline]] void operator delete(void* memory, size_t,
-                                       std::align_val_t) noexcept {
-  std::free(memory);
-}
+#include "treecomm/tests/heap.h"
 
 namespace treecomm {
 namespace {
@@ -59,16 +31,18 @@ Tree Flat(int leaves, absl::FunctionRef<Tree(int)> leaf) {
   return Tree::Dict(std::move(items));
 }
 
+Tensor Zeros(Shape shape) { return Tensor::Zeros(DType::kF32, shape).value(); }
+
 // This thread's allocations in one step, once caches and pools have filled.
 int64_t AllocationsOf(Step step) {
   constexpr int kWarmUp = 4;
   constexpr int kMeasured = 4;
   int64_t before = 0;
   for (int i = 0; i < kWarmUp + kMeasured; ++i) {
-    if (i == kWarmUp) before = allocations;
+    if (i == kWarmUp) before = HeapAllocations();
     EXPECT_EQ(step(), absl::OkStatus());
   }
-  return (allocations - before) / kMeasured;
+  return (HeapAllocations() - before) / kMeasured;
 }
 
 void OnTwoRanks(absl::FunctionRef<void(Communicator&)> body) {
@@ -126,7 +100,202 @@ TEST(AllocationTest, PreparedRunAllocatesNothing) {
     expect_none(PrepareBroadcast(comm, tree));
     expect_none(PrepareAllReduce(comm, tree, {.op = ReduceOp::kMax}));
     expect_none(PrepareAllGather(comm, tree));
+    const Mesh pair({2});
+    expect_none(PrepareReshard(comm, tree, Layout(pair, {Partial{}}),
+                               Layout(pair, {Shard{0}})));
+    const Tree rows = Zeros({3, 4});
+    const SequenceSplit split = SequenceSplit::Balanced(6, 2);
+    expect_none(PrepareUndispatch(comm, rows, split));
+    expect_none(PrepareSeqToHeads(comm, rows, split));
   });
+}
+
+// Planning allocates for each distinct shape, so a call that does not has
+// reused its plan.
+TEST(AllocationTest, RepeatedMovesReuseTheirPlan) {
+  OnTwoRanks([](Communicator& comm) {
+    const Layouts rows = Layout(Mesh({2}), {Shard{0}});
+    const Layouts columns = Layout(Mesh({2}), {Shard{1}});
+    const SequenceSplit split = SequenceSplit::Balanced(4, 2);
+    const auto counts = [&](int leaves) {
+      const Tree part =
+          Flat(leaves, [](int i) { return Zeros({2, 4, i + 1}); });
+      const Tree whole =
+          Flat(leaves, [](int i) { return Zeros({4, 4, i + 1}); });
+      const auto reshard = [&](const Tree* global) {
+        return Reshard(comm, part, rows, columns, {.global = global}).status();
+      };
+      const int64_t before = HeapAllocations();
+      EXPECT_EQ(reshard(&whole), absl::OkStatus());
+      EXPECT_GT(HeapAllocations() - before, leaves);
+      return std::vector{
+          AllocationsOf([&] { return reshard(&whole); }),
+          AllocationsOf([&] { return reshard(nullptr); }),
+          AllocationsOf([&] { return Distribute(comm, whole, rows).status(); }),
+          AllocationsOf([&] { return Collect(comm, part, rows).status(); }),
+          AllocationsOf([&] { return Dispatch(comm, whole).status(); }),
+          AllocationsOf([&] { return Scatter(comm, whole).status(); }),
+          AllocationsOf([&] { return Undispatch(comm, part, split).status(); }),
+          AllocationsOf([&] { return SeqToHeads(comm, part, split).status(); }),
+          AllocationsOf(
+              [&] { return HeadsToSeq(comm, whole, split).status(); })};
+    };
+    const std::vector<int64_t> few = counts(20);
+    const std::vector<int64_t> many = counts(400);
+    for (size_t i = 0; i < few.size(); ++i) {
+      // Reused buffers aside, a vector may grow by doubling.
+      EXPECT_LE(many[i], few[i] + 10) << "call " << i;
+    }
+  });
+}
+
+constexpr int64_t kStaging = 16 << 10;
+
+// `leaves` square matrices under each of the sources. Inputs and results are
+// strided, so that everything that travels must be staged.
+void ExpectWithinTheBound(Communicator& comm,
+                          const std::vector<Layout>& sources, const Layout& dst,
+                          int leaves, int64_t side) {
+  const auto part = [&](const Layout& layout) {
+    const std::optional<Box> box =
+        layout.BoxOf({side, side}, comm.rank()).value();
+    return Flat(leaves, [&](int) {
+      if (!box.has_value()) return Zeros({0});
+      return Zeros({box->shape[1], box->shape[0]}).Transpose(0, 1).value();
+    });
+  };
+  std::vector<Tree> inputs;
+  std::vector<Tree> outs;
+  for (const Layout& src : sources) {
+    inputs.push_back(part(src));
+    outs.push_back(part(dst));
+  }
+  const Tree out = Tree::List(outs);
+  int64_t result_bytes = 0;
+  for (const Leaf& leaf : out.leaves()) {
+    result_bytes += leaf.get_if<Tensor>()->num_bytes();
+  }
+  for (const Tree* into : {&out, static_cast<const Tree*>(nullptr)}) {
+    comm.device().ReleaseUnusedMemory();
+    ASSERT_EQ(Reshard(comm, Tree::List(inputs),
+                      Layouts::List({sources.begin(), sources.end()}), dst,
+                      {.out = into})
+                  .status(),
+              absl::OkStatus());
+    // A large result is padded to 256 bytes.
+    const int64_t results =
+        into != nullptr ? 0 : result_bytes + 256 * (std::ssize(sources) + 1);
+    EXPECT_LE(GetHostMemoryStats(comm.device()).value().peak_bytes_in_use,
+              results + kStaging)
+        << leaves << " of " << sources[0].ToString() << " to " << dst.ToString()
+        << " on rank " << comm.rank();
+  }
+}
+
+TEST(AllocationTest, ReshardingStaysWithinTheStagingBound) {
+  const Mesh square({2, 2});
+  const std::vector<Layout> layouts = {
+      {square, {Shard{0}, Shard{1}}},
+      {square, {Shard{1}, Shard{1}}},
+      {square, {Replicate{}, Replicate{}}},
+      {square, {Partial{}, Partial{}}},
+      {square, {Partial{ReduceOp::kMean}, Shard{0}}},
+      {Mesh({1}, {2}), {Replicate{}}},
+      {Mesh({3}, {3, 1, 0}), {Shard{0}}}};
+  const auto run = [&](Communicator& comm) {
+    for (const Layout& dst : layouts) {
+      for (const Layout& src : layouts) {
+        ExpectWithinTheBound(comm, {src}, dst, 1, 131);
+        ExpectWithinTheBound(comm, {src}, dst, 700, 3);
+      }
+      ExpectWithinTheBound(comm, layouts, dst, 30, 19);
+    }
+    return absl::OkStatus();
+  };
+  for (const bool has_all_gather : {false, true}) {
+    EXPECT_EQ(Simulate(4, run,
+                       {.communicator = {.staging_bytes = kStaging},
+                        .traits = {.has_all_gather = has_all_gather}}),
+              absl::OkStatus());
+  }
+}
+
+// No other call has its keys, nor all of its shapes.
+absl::Status MakeNewCall(Communicator& comm, int64_t call) {
+  const Tree tree = Tree::Dict(
+      {{absl::StrCat("key ", 1'000'000 + call), Zeros({2, 2 + call % 7})},
+       {"empty", Zeros({2, 2, 0, call})}});
+  const Mesh mesh({2}, call % 3 == 0 ? std::vector{1, 0} : std::vector{0, 1});
+  const Layout rows(mesh, {Shard{0}});
+  const Layout columns(mesh, {Shard{1}});
+  const SequenceSplit split = SequenceSplit::Balanced(4, 2);
+  const int peer = 1 - comm.rank();
+  switch (call % 16) {
+    case 0:
+      return Broadcast(comm, tree).status();
+    case 1:
+      return AllReduce(comm, tree).status();
+    case 2:
+      return AllGather(comm, tree).status();
+    case 3:
+      return AllGatherConcat(comm, tree).status();
+    case 4:
+      return AllToAll(comm, {tree, tree}).status();
+    case 5:
+      return SendRecv(comm, tree, peer, peer).status();
+    case 6:
+      return Dispatch(comm, tree).status();
+    case 7:
+      return Scatter(comm, tree).status();
+    case 8:
+      return Undispatch(comm, tree, split).status();
+    case 9:
+      return SeqToHeads(comm, tree, split, {.groups = 1}).status();
+    case 10:
+      return Reshard(comm, tree, rows, columns).status();
+    case 11:
+      return Reshard(comm, tree, Layout(mesh, {Partial{}}), rows,
+                     {.global = &tree})
+          .status();
+    case 12:
+      return Distribute(comm, tree, columns).status();
+    case 13:
+      return Split(comm, call).status();
+    case 14: {
+      TC_ASSIGN_OR_RETURN(Prepared sync,
+                          PrepareReshard(comm, tree, rows, columns));
+      return sync.Run();
+    }
+    default:
+      const Tree odd = Tree::Dict({{comm.rank(), tree}});
+      return absl::IsFailedPrecondition(AllReduce(comm, odd).status())
+                 ? absl::OkStatus()
+                 : absl::InternalError("expected a mismatch");
+  }
+}
+
+TEST(AllocationTest, MemoryStaysFlatOverEverNewTrees) {
+  constexpr int64_t kCalls = 100'000;
+  constexpr int64_t kFifth = kCalls / 5;
+  int64_t peaks[5] = {};
+  const auto run = [&](Communicator& comm) -> absl::Status {
+    for (int64_t call = 0; call < kCalls; ++call) {
+      TC_RETURN_IF_ERROR(MakeNewCall(comm, call));
+      if (comm.rank() != 0) continue;
+      const HostMemoryStats device = GetHostMemoryStats(comm.device()).value();
+      int64_t& peak = peaks[call / kFifth];
+      peak = std::max(
+          peak, LiveHeapBytes() + device.bytes_in_use + device.idle_bytes);
+    }
+    return absl::OkStatus();
+  };
+  const int64_t before = LiveHeapBytes();
+  ASSERT_EQ(Simulate(2, run, {.audit = false}), absl::OkStatus());
+  std::cout << "Peak bytes in each fifth: " << absl::StrJoin(peaks, ", ")
+            << "\n";
+  EXPECT_GT(peaks[0], before + 10'000);
+  // Less than half a byte for each call in between.
+  EXPECT_LT(peaks[4] - peaks[0], 2 * kFifth);
 }
 
 TEST(AllocationTest, RunningOutAfterTheAgreementCloses) {

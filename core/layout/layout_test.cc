@@ -57,7 +57,7 @@ void ExpectBox(const Layout& layout, Shape shape, int rank, const Box& box) {
 }
 
 TEST(LayoutTest, BoxesFollowTheRules) {
-  const Mesh line({4}, {});
+  const Mesh line({4});
   const Mesh square({2, 2});
   ExpectBox({line, {Shard{0}}}, {5, 3}, 2, {{4, 0}, {1, 3}});
   ExpectBox({line, {Shard{0}}}, {5, 3}, 3, {{5, 0}, {0, 3}});
@@ -72,7 +72,7 @@ TEST(LayoutTest, BoxesFollowTheRules) {
 }
 
 TEST(LayoutTest, MustSuitTheShape) {
-  const Mesh pair({2}, {});
+  const Mesh pair({2});
   ExpectInvalid(Layout(pair, {Shard{1}}).BoxOf({4}, 0).status(), "dim 1");
   ExpectInvalid(Layout(pair, {Shard{0}}).BoxOf({-4}, 0).status(), "-4");
   ExpectInvalid(Layout(pair, {Shard{.sizes = {1, 2}}}).BoxOf({4}, 0).status(),

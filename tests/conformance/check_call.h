@@ -1,12 +1,13 @@
 // Runs a call on the communicator and in the model, and compares all that the
 // operations promise.
 //
-//   CheckCall(me, {.op = Op::kAllGather}, [](int rank) { return Value(rank);
-//   });
+//   CheckCall(me, {.op = Op::kAllGather}, [](int r) { return Value(r); });
+//   CheckMove(me, {.op = MoveOp::kDispatch, .whole = F32({5, 2})});
 
 #ifndef TREECOMM_TESTS_CONFORMANCE_CHECK_CALL_H_
 #define TREECOMM_TESTS_CONFORMANCE_CHECK_CALL_H_
 
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -14,34 +15,21 @@
 #include "treecomm/tests/conformance/harness.h"
 #include "treecomm/tests/model/call.h"
 #include "treecomm/tests/model/invoke.h"
+#include "treecomm/tests/model/trial.h"
 
 namespace treecomm::model {
 
-enum class Out {
-  kNone,
-  // Strided tensors of its own, with keys in another order.
-  kSeparate,
-  // The input leaf at the same path wherever that fits, and else as above.
-  kInPlace,
-};
-
-// How one rank makes a call. Ranks must agree on `check` and `prepared`.
-struct Mode {
-  Out out = Out::kNone;
-  bool copy = false;
-  bool check = true;
-  // Prepares, and runs twice with different elements.
-  bool prepared = false;
-  // Of the inputs. In place or prepared, they are writable and on the device.
-  PlaceOptions place = {};
-};
-
-// Checks the results' values, bits, layout, location and memory, and that
-// nothing else was written. Returns the cost of the call, or of one Run.
+// Checks all that a Trial does, and what ranks are promised together. A
+// prepared call runs twice, with different elements. Returns the cost of the
+// call, or of one Run.
+Stats CheckScript(Rank& me, std::shared_ptr<const Script> script,
+                  const Mode& mode = {}, CallSite site = {});
 Stats CheckCall(Rank& me, const Call& call, const Mode& mode = {},
                 CallSite site = {});
+// The move's count of ranks is filled in.
+Stats CheckMove(Rank& me, Move move, const Mode& mode = {}, CallSite site = {});
 
-// The same for a call in which rank r passes `input(r)`.
+// CheckCall for a call in which rank r passes `input(r)`.
 Stats CheckCall(Rank& me, const Call& call, absl::FunctionRef<Value(int)> input,
                 const Mode& mode = {}, CallSite site = {});
 

@@ -102,6 +102,16 @@ CONFORMANCE_CASE(Gather, ConcatSkipsRanksWithNothing, .min_ranks = 2,
   CheckJoins(me, {F32({0}), I64({0})}, F32({0}));
 }
 
+CONFORMANCE_CASE(Gather, ConcatTagsALeafAsARankWithRowsDoes) {
+  const Value rows = Iota(DType::kI32, {3, 2});
+  for (const Value& nothing : {F32({0}), Of(DType::kI32, {0, 2})}) {
+    const Tree mine = Tree(me.OnDevice(me.is_last() ? rows : nothing))
+                          .WithTag(me.is_last() ? "rows" : "none");
+    me.ExpectValue(me.Must(AllGatherConcat(me.comm(), mine)),
+                   Tagged("rows", rows));
+  }
+}
+
 CONFORMANCE_CASE(Gather, ConcatOfOneRanksRowsSharesThem) {
   const Value value = Iota(DType::kF32, {3, 2});
   const Tensor rows = me.OnDevice(value);

@@ -2,6 +2,7 @@
 // the model.
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -14,32 +15,31 @@ namespace {
 
 enum class Way { kChecked, kPrepared, kUnchecked };
 
-void CheckRandomCall(Rank& me, Op op, Way way, uint64_t seed,
-                     int64_t large_bytes) {
-  const std::string step = absl::StrCat(OpName(op), " seed ", seed);
+// An operation that lacks the way is skipped, or else checked as usual.
+void CheckRandomCall(Rank& me, int operation, Way way, bool or_checked,
+                     uint64_t seed, int64_t large_bytes) {
+  const Script::Traits traits = TraitsOf(operation);
+  if ((way == Way::kPrepared && !traits.can_prepare) ||
+      (way == Way::kUnchecked && !traits.can_skip_check)) {
+    if (!or_checked) return;
+    way = Way::kChecked;
+  }
+  const std::string step = absl::StrCat(traits.name, " seed ", seed);
   me.Step(step);
   Random shared(absl::StrCat(step, "/", me.size(), "/", static_cast<int>(way),
                              "/", me.comm().options().staging_bytes));
-  const Call call = RandomCall(
-      op, me.size(), shared,
+  const std::shared_ptr<const Script> script = RandomScript(
+      operation, me.size(), shared,
       {.large_bytes = shared.Between(large_bytes / 2, large_bytes * 3 / 2),
        .uncheckable = way == Way::kUnchecked});
-  Mode mode = {.copy = me.random().OneIn(3),
-               .check = way != Way::kUnchecked,
-               .prepared = way == Way::kPrepared};
-  if (shared.OneIn(2)) {
-    mode.out = me.random().Pick({Out::kNone, Out::kSeparate, Out::kInPlace});
-  }
-  const bool needs_out =
-      op == Op::kAllGather || (op == Op::kBroadcast && me.rank() != call.root);
-  if (!mode.check && needs_out && mode.out == Out::kNone) {
-    mode.out = Out::kSeparate;
-  }
-  // Contiguous tensors take paths of their own, straight to the transport.
-  mode.place.strided = !me.random().OneIn(4);
-  CheckCall(me, call, mode);
+  const Mode mode =
+      RandomMode({.out = shared.OneIn(2) ? Out::kSeparate : Out::kNone,
+                  .check = way != Way::kUnchecked,
+                  .prepared = way == Way::kPrepared},
+                 me.random());
+  CheckScript(me, script, mode);
   // Again, now that the structure and the shapes are known.
-  if (way == Way::kChecked && shared.OneIn(2)) CheckCall(me, call, mode);
+  if (way == Way::kChecked && shared.OneIn(2)) CheckScript(me, script, mode);
 }
 
 // Each rank models all ranks, so the most ranks take the first half alone.
@@ -49,32 +49,29 @@ std::vector<uint64_t> SeedsOf(const Rank& me) {
   return seeds;
 }
 
-// Trees are small, but for every third seed, whose are around `large_bytes`.
-void Sweep(Rank& me, Way way, int64_t small_bytes, int64_t large_bytes) {
+// Around the 64 KiB at which reductions and messages change their ways.
+constexpr int64_t kLarge = 100'000;
+
+// Trees are small, but for every third seed.
+void Sweep(Rank& me, Way way) {
   for (const uint64_t seed : SeedsOf(me)) {
-    for (const Op op : kAllOps) {
-      if (way == Way::kUnchecked && !CanSkipCheck(op)) continue;
-      CheckRandomCall(me, op, way, seed,
-                      seed % 3 == 2 ? large_bytes : small_bytes);
+    for (int operation = 0; operation < kNumOperations; ++operation) {
+      CheckRandomCall(me, operation, way, /*or_checked=*/false, seed,
+                      seed % 3 == 2 ? kLarge : 0);
     }
   }
 }
 
-// Around the 64 KiB at which reductions and messages change their ways.
-constexpr int64_t kLarge = 100'000;
-
-CONFORMANCE_CASE(Random, Checked) { Sweep(me, Way::kChecked, 0, kLarge); }
-CONFORMANCE_CASE(Random, Prepared) { Sweep(me, Way::kPrepared, 0, kLarge); }
-CONFORMANCE_CASE(Random, Unchecked) { Sweep(me, Way::kUnchecked, 0, kLarge); }
+CONFORMANCE_CASE(Random, Checked) { Sweep(me, Way::kChecked); }
+CONFORMANCE_CASE(Random, Prepared) { Sweep(me, Way::kPrepared); }
+CONFORMANCE_CASE(Random, Unchecked) { Sweep(me, Way::kUnchecked); }
 
 // With little staging, chunks end in the middle of strided leaves.
 void SweepInChunks(Rank& me) {
   for (const uint64_t seed : SeedsOf(me)) {
-    for (const Op op : kAllOps) {
-      Way way = static_cast<Way>(seed % 3);
-      if (way == Way::kUnchecked && !CanSkipCheck(op)) way = Way::kChecked;
+    for (int operation = 0; operation < kNumOperations; ++operation) {
       CheckRandomCall(
-          me, op, way, seed,
+          me, operation, static_cast<Way>(seed % 3), /*or_checked=*/true, seed,
           seed % 4 == 3 ? kLarge : me.comm().options().staging_bytes * 2);
     }
   }

@@ -3,22 +3,11 @@ load("//tools/build:defs.bzl", "tc_library")
 tc_library(
     name = "model",
     testonly = True,
-    srcs = [
-        "arithmetic.cc",
-        "call.cc",
-        "generate.cc",
-        "invoke.cc",
-        "placed.cc",
-        "value.cc",
-    ],
-    hdrs = [
-        "arithmetic.h",
-        "call.h",
-        "generate.h",
-        "invoke.h",
-        "placed.h",
-        "value.h",
-    ],
+    srcs = glob(["*.cc"]),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["random.h"],
+    ),
     # In every configuration: quick to compile, and quick enough under a sanitizer.
     copts = ["-O1"],
     visibility = ["//:__subpackages__"],

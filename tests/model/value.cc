@@ -10,7 +10,6 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "treecomm/tests/model/arithmetic.h"
-#include "treecomm/tests/model/random.h"
 
 namespace treecomm::model {
 namespace {
@@ -215,14 +214,6 @@ Value Sorted(const Value& value) {
     node = std::move(dict);
   });
   return sorted;
-}
-
-uint64_t Checksum(const Value& value) {
-  Value sorted = Sorted(value);
-  std::string bytes;
-  ForEachNode(sorted,
-              [&](const Path&, Value& node) { bytes += node.array.bytes; });
-  return Random(bytes).Next();
 }
 
 std::string Difference(const Value& actual, const Value& expected) {

@@ -102,9 +102,6 @@ int64_t TensorBytes(const Value& value);
 // The same with the keys of every dict in order.
 Value Sorted(const Value& value);
 
-// A hash of all elements, in the order of sorted keys.
-uint64_t Checksum(const Value& value);
-
 // The first place where the two differ, and how; or else nothing. Key order and
 // tags count.
 std::string Difference(const Value& actual, const Value& expected);

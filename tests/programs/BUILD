@@ -1,0 +1,39 @@
+load("//tools/build:defs.bzl", "tc_library", "tc_test")
+
+tc_library(
+    name = "programs",
+    testonly = True,
+    srcs = [
+        "program.cc",
+        "run.cc",
+    ],
+    hdrs = [
+        "program.h",
+        "run.h",
+    ],
+    copts = ["-O1"],
+    deps = [
+        "//core",
+        "//core/base",
+        "//sim",
+        "//tests/model",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/time",
+    ],
+)
+
+tc_test(
+    name = "programs_test",
+    size = "medium",
+    srcs = ["programs_test.cc"],
+    main = False,
+    deps = [
+        ":programs",
+        "//tests/model",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/strings",
+        "@googletest//:gtest",
+    ],
+)

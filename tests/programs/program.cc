@@ -1,0 +1,219 @@
+#include "treecomm/tests/programs/program.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include "absl/time/time.h"
+#include "treecomm/core/base/status_macros.h"
+
+namespace treecomm::model {
+namespace {
+
+class BarrierScript final : public Script {
+ public:
+  BarrierScript() : Script({.name = "Barrier"}) {}
+
+  Role RoleOf(int) const override { return {.chooses_memory = false}; }
+
+  absl::StatusOr<std::vector<Tree>> Invoke(
+      Communicator& comm, const std::vector<Tree>&, Random&,
+      const InvokeOptions&) const override {
+    TC_RETURN_IF_ERROR(Barrier(comm));
+    return std::vector<Tree>();
+  }
+};
+
+// One rank sends to another, and the rest go on.
+class PairScript final : public Script {
+ public:
+  PairScript(Value value, int src, int dst)
+      : Script({.name = "Send and Recv"}),
+        value_(std::move(value)),
+        src_(src),
+        dst_(dst) {}
+
+  Role RoleOf(int rank) const override {
+    Role role = {.chooses_memory = rank == dst_};
+    if (rank == src_) role.inputs = {value_};
+    if (rank == dst_) role.results = {value_};
+    return role;
+  }
+
+  absl::StatusOr<std::vector<Tree>> Invoke(
+      Communicator& comm, const std::vector<Tree>& trees, Random&,
+      const InvokeOptions& options) const override {
+    if (comm.rank() == src_) TC_RETURN_IF_ERROR(Send(comm, trees[0], dst_));
+    if (comm.rank() != dst_) return std::vector<Tree>();
+    const Tree* out = options.out == nullptr ? nullptr : options.out->data();
+    TC_ASSIGN_OR_RETURN(Tree tree, Recv(comm, src_, {.out = out}));
+    return std::vector<Tree>{std::move(tree)};
+  }
+
+ private:
+  Value value_;
+  int src_;
+  int dst_;
+};
+
+class Author {
+ public:
+  explicit Author(uint64_t seed) : random_(seed) {
+    program_.options.seed = seed;
+  }
+
+  Program Write() && {
+    DrawOptions();
+    std::vector<int> everyone(
+        random_.Pick({1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 5, 6, 8}));
+    std::iota(everyone.begin(), everyone.end(), 0);
+    program_.groups.push_back(std::move(everyone));
+    for (int64_t more = random_.Between(2, 8); more > 0; --more) AddStep();
+    return std::move(program_);
+  }
+
+ private:
+  void DrawOptions() {
+    SimOptions& options = program_.options;
+    options.audit = random_.OneIn(2);
+    options.traits.direct_bytes = random_.Pick({64, 4096, 1 << 30});
+    options.traits.has_all_gather = random_.OneIn(2);
+    if (random_.OneIn(3)) options.traits.summable_dtypes = 0;
+    if (random_.OneIn(2)) {
+      options.communicator.staging_bytes = random_.Between(4096, 6000);
+    }
+    options.fault_rate = random_.Pick({0.0, 0.0, 0.005, 0.02});
+    program_.impatient = options.fault_rate > 0 && random_.OneIn(3);
+    if (program_.impatient) {
+      options.communicator.timeout = absl::Milliseconds(100);
+    }
+    program_.gives_up = random_.OneIn(2);
+  }
+
+  // Mostly small; at times past the least staging, or the 64 KiB at which
+  // reductions change their ways.
+  TreeOptions DrawSize() {
+    const int choice = random_.Below(64);
+    if (choice == 0) return {random_.Between(60'000, 80'000)};
+    return {choice < 10 ? random_.Between(1000, 10'000) : 0};
+  }
+
+  int SizeOf(int group) const {
+    return static_cast<int>(program_.groups[group].size());
+  }
+
+  void AddStep() {
+    const int group = random_.Below(program_.groups.size());
+    const int choice = random_.Below(16);
+    if (choice < 2) return AddSplit(group);
+    if (choice < 5 && !calls_.empty()) return Repeat();
+    if (choice == 5) {
+      return program_.steps.push_back(
+          {.group = group, .script = std::make_shared<BarrierScript>()});
+    }
+    if (choice == 6 && SizeOf(group) > 1) return AddPair(group);
+    if (choice == 7 && SizeOf(group) > 1) return AddMistake(group);
+    AddCall(group);
+  }
+
+  void AddSplit(int group) {
+    const std::vector<int> members = program_.groups[group];
+    Step step = {.kind = Step::Kind::kSplit, .group = group};
+    std::map<int64_t, std::vector<std::pair<int64_t, int>>> by_color;
+    for (int r = 0; r < SizeOf(group); ++r) {
+      Step::Choice& choice = step.choices.emplace_back();
+      choice.key = random_.Between(-1, 1);
+      if (random_.OneIn(8)) continue;
+      choice.color = random_.Pick<int64_t>({0, 0, int64_t{1} << 40});
+      by_color[*choice.color].emplace_back(choice.key, r);
+    }
+    for (auto& [color, ranks] : by_color) {
+      std::sort(ranks.begin(), ranks.end());
+      std::vector<int> child;
+      for (const auto& [key, r] : ranks) {
+        step.choices[r].group = static_cast<int>(program_.groups.size());
+        child.push_back(members[r]);
+      }
+      program_.groups.push_back(std::move(child));
+    }
+    program_.steps.push_back(std::move(step));
+  }
+
+  Mode DrawMode() {
+    return {.out = random_.Pick({Out::kNone, Out::kSeparate})};
+  }
+
+  void AddCall(int group) {
+    const int operation = random_.Below(kNumOperations);
+    const Script::Traits traits = TraitsOf(operation);
+    Mode mode = DrawMode();
+    mode.prepared = traits.can_prepare && random_.OneIn(4);
+    mode.check = mode.prepared || !traits.can_skip_check || !random_.OneIn(4);
+    TreeOptions options = DrawSize();
+    options.uncheckable = !mode.check;
+    const int index = static_cast<int>(program_.steps.size());
+    calls_.push_back(index);
+    program_.steps.push_back(
+        {.group = group,
+         .script = RandomScript(operation, SizeOf(group), random_, options),
+         .mode = mode});
+    if (mode.prepared && random_.OneIn(2)) Repeat(index);
+  }
+
+  // Meets the caches, or runs what was prepared.
+  void Repeat() { Repeat(calls_[random_.Below(calls_.size())]); }
+  void Repeat(int index) {
+    Step step = program_.steps[index];
+    step.script = step.script->Refilled(random_);
+    if (step.mode.prepared) {
+      step.kind = Step::Kind::kRun;
+      step.prepared_at = index;
+    }
+    program_.steps.push_back(std::move(step));
+  }
+
+  void AddPair(int group) {
+    const std::vector<int> ranks = random_.Permutation(SizeOf(group));
+    const TreeOptions options = DrawSize();
+    auto script = std::make_shared<PairScript>(RandomTree(random_, options),
+                                               ranks[0], ranks[1]);
+    program_.steps.push_back(
+        {.group = group, .script = std::move(script), .mode = DrawMode()});
+  }
+
+  int DrawCollective() {
+    while (true) {
+      const int operation = random_.Below(kNumOperations);
+      if (operation != static_cast<int>(Op::kSendRecv)) return operation;
+    }
+  }
+
+  void AddMistake(int group) {
+    const int usual = DrawCollective();
+    // The model of Scatter checks the split, and would be the one to fail.
+    const bool same = random_.OneIn(2) && TraitsOf(usual).name != "Scatter";
+    int odd = usual;
+    while (!same && odd == usual) odd = DrawCollective();
+    Step step = {.kind = Step::Kind::kMistake, .group = group};
+    step.script = RandomScript(usual, SizeOf(group), random_);
+    step.odd_script = RandomScript(odd, SizeOf(group), random_);
+    step.odd_rank = random_.Below(SizeOf(group));
+    step.mode = DrawMode();
+    program_.steps.push_back(step);
+    // The failed call must have left nothing in the caches.
+    if (random_.OneIn(2)) {
+      program_.steps.push_back({.group = group, .script = step.script});
+    }
+  }
+
+  Random random_;
+  Program program_;
+  std::vector<int> calls_;  // Steps that can be repeated.
+};
+
+}  // namespace
+
+Program RandomProgram(uint64_t seed) { return Author(seed).Write(); }
+
+}  // namespace treecomm::model

@@ -1,0 +1,65 @@
+// Seeded random programs: calls of every operation on communicators that are
+// split from each other, with mistakes of the ranks and faults of the machine.
+//
+//   Program program = RandomProgram(seed);
+//
+// Each rank takes the steps of its groups in the program's order, so a program
+// cannot deadlock unless something fails.
+
+#ifndef TREECOMM_TESTS_PROGRAMS_PROGRAM_H_
+#define TREECOMM_TESTS_PROGRAMS_PROGRAM_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "treecomm/sim/options.h"
+#include "treecomm/tests/model/script.h"
+#include "treecomm/tests/model/trial.h"
+
+namespace treecomm::model {
+
+struct Step {
+  enum class Kind {
+    kCall,  // Or its preparation.
+    kRun,   // Of what step `prepared_at` prepared, with the inputs of `script`.
+    kSplit,
+    // Rank `odd_rank` follows `odd_script`. If that is another operation, all
+    // must get a mismatch; if not, all must at least end alike.
+    kMistake,
+  };
+
+  // A rank's part in a split.
+  struct Choice {
+    std::optional<int64_t> color;
+    int64_t key = 0;
+    int group = -1;  // The one that it should get.
+  };
+
+  Kind kind = Kind::kCall;
+  int group = 0;
+  std::shared_ptr<const Script> script = {};
+  Mode mode = {};  // What the ranks share of it.
+  int prepared_at = -1;
+  std::vector<Choice> choices = {};
+  int odd_rank = -1;
+  std::shared_ptr<const Script> odd_script = {};
+};
+
+struct Program {
+  // The world ranks of each communicator, in its order. The first has them all.
+  std::vector<std::vector<int>> groups;
+  std::vector<Step> steps;
+  SimOptions options;
+  // Whether a delay can pass the timeout.
+  bool impatient = false;
+  // Whether a rank returns at its first error, or goes on with what is left.
+  bool gives_up = false;
+};
+
+Program RandomProgram(uint64_t seed);
+
+}  // namespace treecomm::model
+
+#endif  // TREECOMM_TESTS_PROGRAMS_PROGRAM_H_
