@@ -1,4 +1,4 @@
-load("//tools/build:defs.bzl", "tc_binary", "tc_test")
+load("//tools/build:defs.bzl", "tc_binary", "tc_library", "tc_test")
 
 tc_binary(
     name = "quickstart",
@@ -24,12 +24,41 @@ tc_binary(
     ],
 )
 
+tc_library(
+    name = "support",
+    srcs = ["support.cc"],
+    hdrs = ["support.h"],
+    deps = [
+        "//backends",
+        "//core",
+    ],
+)
+
+[
+    tc_binary(
+        name = name,
+        srcs = [name + ".cc"],
+        deps = [
+            ":support",
+            "//core",
+        ],
+    )
+    for name in [
+        "sharded_matmul",
+        "ulysses_attention",
+        "weight_sync",
+    ]
+]
+
 tc_test(
     name = "examples_test",
     srcs = ["examples_test.cc"],
     data = [
         ":broadcast_checkpoint",
         ":quickstart",
+        ":sharded_matmul",
+        ":ulysses_attention",
+        ":weight_sync",
     ],
     # Other backends need a launcher or several GPUs.
     target_compatible_with = select({

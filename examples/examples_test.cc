@@ -46,6 +46,26 @@ TEST(Quickstart, ShowsEachResult) {
           "FAILED_PRECONDITION: AllReduce #4: ranks disagree at [\"los"});
 }
 
+// These three fail unless their results equal those of one rank.
+TEST(UlyssesAttention, MatchesOneRank) {
+  Expect("ulysses_attention", 0,
+         {"rank 0 attends to (f32[10,4,4], f32[10,2,4], f32[10,2,4])",
+          "sizes [4,3,3] of dim 0, f32[10,8,4] matches"});
+}
+
+TEST(ShardedMatmul, GivesEachLayoutOfTheProduct) {
+  Expect("sharded_matmul", 0,
+         {"[f32[3,5], f32[3,5], f32[1,5], f32[0]] make up",
+          "[f32[7,2], f32[7,2], f32[7,1], f32[0]] make up",
+          "[f32[7,5], f32[7,5], f32[7,5], f32[0]] make up"});
+}
+
+TEST(WeightSync, MovesOnlyWhatAServerNeeds) {
+  Expect("weight_sync", 0,
+         {"step 3: the servers match; this one received 5536 bytes in 1 "
+          "round(s), and 0 of metadata"});
+}
+
 TEST(BroadcastCheckpoint, VerifiesASmallFile) {
   const std::string path = WriteTestFile("a b.safetensors", SampleBytes());
   Expect("broadcast_checkpoint 'a b.safetensors' --ranks=4", 0,
