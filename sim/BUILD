@@ -84,6 +84,7 @@ tc_library(
         "instrumented.h",
         "options.h",
     ],
+    visibility = ["//tools/explain:__pkg__"],
     deps = [
         ":cost_model",
         ":transport",

@@ -184,26 +184,6 @@ class InstrumentedTransport final : public Transport {
   CallInfo last_call_;
 };
 
-// The bytes that a batch reads and writes.
-int64_t Traffic(const CopyBatch& batch) {
-  int64_t total = 0;
-  for (const Copy& copy : batch.copies()) {
-    int64_t bytes = 2 * copy.run_bytes;
-    for (const CopyDim& dim : batch.dims(copy)) bytes *= dim.size;
-    total += bytes;
-  }
-  return total;
-}
-
-int64_t Traffic(const ReduceBatch& batch) {
-  int64_t total = 0;
-  for (const Reduction& reduction : batch.reductions()) {
-    total += reduction.count * DTypeSize(reduction.dtype) *
-             (reduction.num_sources + 1);
-  }
-  return total;
-}
-
 // Charges kernels to one rank's clock.
 struct Meter {
   void Charge(int64_t bytes) const {
@@ -274,7 +254,7 @@ class InstrumentedDevice final : public Device {
  private:
   template <typename AnyBatch>
   absl::Status RunAny(const AnyBatch& batch) {
-    meter_.Charge(Traffic(batch));
+    meter_.Charge(KernelBytes(batch));
     return inner_->Run(batch);
   }
 
@@ -284,7 +264,7 @@ class InstrumentedDevice final : public Device {
     TC_ASSIGN_OR_RETURN(std::unique_ptr<PreparedBatch> prepared,
                         inner_->Prepare(batch));
     return std::make_unique<InstrumentedBatch>(std::move(prepared), meter_,
-                                               Traffic(batch));
+                                               KernelBytes(batch));
   }
 
   const std::shared_ptr<Device> inner_;
@@ -292,6 +272,25 @@ class InstrumentedDevice final : public Device {
 };
 
 }  // namespace
+
+int64_t KernelBytes(const CopyBatch& batch) {
+  int64_t total = 0;
+  for (const Copy& copy : batch.copies()) {
+    int64_t bytes = 2 * copy.run_bytes;
+    for (const CopyDim& dim : batch.dims(copy)) bytes *= dim.size;
+    total += bytes;
+  }
+  return total;
+}
+
+int64_t KernelBytes(const ReduceBatch& batch) {
+  int64_t total = 0;
+  for (const Reduction& reduction : batch.reductions()) {
+    total += reduction.count * DTypeSize(reduction.dtype) *
+             (reduction.num_sources + 1);
+  }
+  return total;
+}
 
 void Instruments::Spend(int rank, absl::Duration time) {
   if (!seed.has_value()) return;

@@ -18,6 +18,10 @@
 
 namespace treecomm::internal {
 
+// What a batch reads and writes, for CostModel::KernelTime.
+int64_t KernelBytes(const CopyBatch& batch);
+int64_t KernelBytes(const ReduceBatch& batch);
+
 // What the wrappers of one run share.
 struct Instruments {
   Instruments(std::shared_ptr<Cluster> run, const SimOptions& options)

@@ -126,7 +126,8 @@ std::vector<BareRank> MakeRanks(
   const Lock lock = cluster->Acquire();
   for (int rank : everyone) {
     auto transport = std::make_unique<ThreadTransport>(cluster, world, rank);
-    auto device = cluster->hollow() ? CreateHollowDevice() : CreateHostDevice();
+    auto device = cluster->hollow() ? std::make_shared<HollowDevice>()
+                                    : CreateHostDevice();
     if (instruments == nullptr) {
       ranks[rank] = {std::move(transport), std::move(device)};
     } else {
