@@ -16,9 +16,10 @@ absl::Status AverageLoss(treecomm::Communicator& comm) {
       comm, treecomm::Tree::Dict({{"loss", 1.0 + comm.rank()}}),
       {.op = treecomm::ReduceOp::kMean});
   if (!mean.ok()) return mean.status();
-  const double loss = (*mean)["loss"].leaf().as_double();
-  if (loss != 1.5) {
-    return absl::InternalError(absl::StrCat("mean loss is ", loss));
+  const absl::StatusOr<double> loss = (*mean)["loss"].as<double>();
+  if (!loss.ok()) return loss.status();
+  if (*loss != 1.5) {
+    return absl::InternalError(absl::StrCat("mean loss is ", *loss));
   }
   return absl::OkStatus();
 }

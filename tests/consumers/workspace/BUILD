@@ -11,3 +11,21 @@ cc_binary(
         "@treecomm//sim",
     ],
 )
+
+# One source, for GPUs and for the stand-in.
+[
+    cc_binary(
+        name = name,
+        testonly = name != "on_gpu",
+        srcs = ["on_gpu.cc"],
+        deps = [
+            backend,
+            "@com_google_absl//absl/status",
+            "@treecomm//core",
+        ],
+    )
+    for name, backend in {
+        "on_gpu": "@treecomm//backends/nccl",
+        "on_stand_in": "@treecomm//backends/nccl/stand_in",
+    }.items()
+]
