@@ -58,7 +58,8 @@ TEST(Example, WrongCommunicator) {
     if (!sum.ok()) return sum.status();
     return Barrier(world);
   });
-  EXPECT_TRUE(Reports(Show(status), Code::kDeadlineExceeded, {"deadlock"}));
+  EXPECT_TRUE(Reports(Show(status), Code::kDeadlineExceeded,
+                      {"deadlock", "latest calls of rank 2"}));
 }
 
 TEST(Example, Sweep) {
