@@ -47,6 +47,10 @@ absl::StatusOr<Communicator> Subgroup(Communicator& comm, int color) {
   return std::move(**group);
 }
 
+Layout OnLine(Placement placement, std::vector<int> ranks = {}) {
+  return {Mesh({kRanks}, std::move(ranks)), {std::move(placement)}};
+}
+
 const Program kDisagreements[] = {
     {"OtherOperation",
      kMismatch,
@@ -164,6 +168,30 @@ const Program kDisagreements[] = {
        TC_RETURN_IF_ERROR(a.Run());
        return b.Run();
      }},
+    {"OtherLayout",
+     kMismatch,
+     {"[\"loss\"]", "Replicate", "rank 2"},
+     [](Communicator& comm, bool bug) {
+       return Reshard(
+                  comm, Loss(F32({2, 8})), OnLine(Shard{0}),
+                  bug && On(comm, 2) ? OnLine(Replicate()) : OnLine(Shard{1}))
+           .status();
+     }},
+    {"BalancedRowsCalledChunks",
+     kMismatch,
+     {"[\"loss\"]", "rank"},
+     [](Communicator& comm, bool bug) {
+       const Shard rows = {0, bug ? ShardRule::kChunk : ShardRule::kBalanced};
+       return Collect(comm, Loss(F32({On(comm, 0) ? 2 : 1})), OnLine(rows))
+           .status();
+     }},
+    {"EachRankDispatchesItsOwnBatch",
+     kMismatch,
+     {"f32[9]", "rank 1"},
+     [](Communicator& comm, bool bug) {
+       const Tree batch = F32({On(comm, 1) ? 9 : 8});
+       return (bug ? Dispatch(comm, batch) : Scatter(comm, batch)).status();
+     }},
     {"BothSendFirst",
      kMismatch,
      {"send"},
@@ -220,6 +248,23 @@ const Program kBadInputs[] = {
        const Tensor memory = F32({16});
        const Tree out = *memory.Slice(0, bug ? 4 : 8, 8);
        return AllReduce(comm, *memory.Slice(0, 0, 8), {.out = &out}).status();
+     }},
+    {"MeshCountsFromOne",
+     kBadInput,
+     {"rank 4", "outside"},
+     [](Communicator& comm, bool bug) {
+       return Distribute(comm, F32({8}),
+                         OnLine(Shard{0}, {1, 2, 3, bug ? 4 : 0}))
+           .status();
+     }},
+    {"StaleSplit",
+     kBadInput,
+     {"[\"loss\"]", "rank 0"},
+     [](Communicator& comm, bool bug) {
+       TC_ASSIGN_OR_RETURN(const Dispatched old, Dispatch(comm, F32({8})));
+       TC_ASSIGN_OR_RETURN(const Dispatched now,
+                           Dispatch(comm, Loss(F32({9}))));
+       return Undispatch(comm, now.local, (bug ? old : now).split).status();
      }},
     {"MaxOfComplex",
      kBadInput,

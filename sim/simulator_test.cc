@@ -40,8 +40,8 @@ Ints Values(const Tree& tree) {
   return *tree.as<Tensor>()->ToVector<int32_t>();
 }
 
-// Uses both planes, a sub-communicator and a ring. Whatever faults it meets, a
-// result is right, and the input stays as it was.
+// Uses both planes, a sub-communicator, a ring and a layout. Whatever faults it
+// meets, a result is right, and the input stays as it was.
 absl::Status Tour(Communicator& comm) {
   constexpr int kCount = 20'000;
   const int me = comm.rank(), n = comm.size();
@@ -64,6 +64,10 @@ absl::Status Tour(Communicator& comm) {
                            std::min(me | 1, n - 1)));
   const int left = (me + n - 1) % n;
   TC_RETURN_IF_ERROR(check(SendRecv(comm, input, (me + 1) % n, left), left));
+  const Mesh line({n}, {});
+  TC_RETURN_IF_ERROR(check(
+      Reshard(comm, input, Layout(line, {Partial()}), Layout::Replicated(line)),
+      n * (n - 1) / 2));
   return Barrier(comm);
 }
 
@@ -332,6 +336,40 @@ TEST(FaultTest, RandomOnesReplayAsAScript) {
   EXPECT_EQ(kinds.size(), 4u);
 }
 
+TEST(FaultTest, AnErrorThatLeavesTheCommunicatorUsableLeavesOutAlone) {
+  EXPECT_TRUE(IsOk(Simulate(3, [](Communicator& comm) {
+    for (int count : {4, 100'000}) {
+      const Tree out = Tensor::Of(Ints(count, 7));
+      const ReduceOp op = comm.rank() == 2 ? ReduceOp::kMax : ReduceOp::kSum;
+      EXPECT_EQ(
+          AllReduce(comm, Tensor::Of(Ints(count, 1)), {.op = op, .out = &out})
+              .status()
+              .code(),
+          Code::kFailedPrecondition);
+      EXPECT_TRUE(Values(out) == Ints(count, 7));
+    }
+    return Barrier(comm);
+  })));
+}
+
+TEST(HistoryTest, IsBoundedAndEndsATimeoutsMessage) {
+  std::string history;
+  const absl::Status status = Simulate(2, [&](Communicator& comm) {
+    for (int call = 0; call < 99; ++call) TC_RETURN_IF_ERROR(Barrier(comm));
+    if (comm.rank() == 1) return absl::OkStatus();
+    absl::Status last = AllGather(comm, 1).status();
+    history = comm.History();
+    return last;
+  });
+  EXPECT_TRUE(
+      absl::StartsWith(history, "Barrier #37 at sim/simulator_test.cc:"));
+  EXPECT_TRUE(absl::EndsWith(history, ": DEADLINE_EXCEEDED")) << history;
+  EXPECT_EQ(std::count(history.begin(), history.end(), '#'), 64);
+  EXPECT_TRUE(
+      Reports(status, Code::kDeadlineExceeded,
+              {"of rank 0:\n  Barrier #97 at", "\n  AllGather #100 at"}));
+}
+
 TEST(CostModelTest, FollowsLatencyAndBandwidth) {
   using absl::Microseconds;
   const CostModel model = {.gpus_per_node = 2,
@@ -405,18 +443,25 @@ testing::AssertionResult FitsAScreen(const absl::Status& status) {
 }
 
 TEST(ScaleTest, ErrorsFitAScreen) {
-  absl::Status mismatch;
+  absl::Status mismatch, layouts;
+  const Mesh line({kManyRanks}, {});
   const auto fn = [&](Communicator& comm) {
     const int me = comm.rank();
     const absl::Status status =
         AllReduce(comm, Tensor::Of(Ints(me % 100))).status();
     if (me == 0) mismatch = status;
+    const Layout rows(line, {Shard{me % 2}});
+    const absl::Status moved =
+        Reshard(comm, *Tensor::Zeros(DType::kF32, {1, 1}), rows, rows).status();
+    if (me == 0) layouts = moved;
     // Half the ranks make a ring of sends, and the others wait for them.
     return me % 2 ? Barrier(comm) : Send(comm, 1, (me + 2) % comm.size());
   };
   const absl::Status deadlock = Simulate(kManyRanks, fn, {.seed = 1});
   EXPECT_TRUE(Reports(mismatch, Code::kFailedPrecondition, {"i32[1]", "more"}));
   EXPECT_TRUE(FitsAScreen(mismatch));
+  EXPECT_TRUE(Reports(layouts, Code::kFailedPrecondition, {"Shard(1)"}));
+  EXPECT_TRUE(FitsAScreen(layouts));
   EXPECT_TRUE(Reports(deadlock, Code::kDeadlineExceeded,
                       {absl::StrCat("cycle of ", kManyRanks / 2), "Barrier"}));
   EXPECT_TRUE(FitsAScreen(deadlock));
