@@ -1,0 +1,81 @@
+"""Trees as flat dicts from path to leaf, and trees of options that are a prefix of another."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from ._types import Tree
+
+Path = tuple[str | int, ...]
+
+_MAX_DEPTH = 128
+
+
+def nest(leaves: Mapping[Path, Any]) -> Tree:
+    """Nested dicts with these leaves, so that an operation's errors name them as the caller did."""
+    if () in leaves:
+        return leaves[()]
+    root: dict[str | int, Any] = {}
+    for path, leaf in leaves.items():
+        node = root
+        for key in path[:-1]:
+            node = node.setdefault(key, {})
+        node[path[-1]] = leaf
+    return root
+
+
+def leaf_at(tree: Tree, path: Path) -> Any:
+    """A leaf of what `nest` made, or of an operation's result for that."""
+    for key in path:
+        tree = tree[key]
+    return tree
+
+
+def name_of(path: Path) -> str:
+    return (
+        "".join(f'["{key}"]' if isinstance(key, str) else f"[{key}]" for key in path) or "the root"
+    )
+
+
+def _children(node: Tree) -> Mapping[Any, Tree] | None:
+    if isinstance(node, Mapping):
+        return node
+    if isinstance(node, list | tuple):
+        return dict(enumerate(node))
+    if dataclasses.is_dataclass(node) and not callable(node):
+        return {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
+    return None
+
+
+class Prefix:
+    """One value for a whole tree, or a tree of values for its subtrees."""
+
+    def __init__(self, tree: Tree, is_value: Callable[[Any], bool] = lambda node: False) -> None:
+        self.values: dict[Path, Any] = {}
+        pending: list[tuple[Path, Tree]] = [((), tree)]
+        while pending:
+            path, node = pending.pop()
+            # A tree that contains itself ends here too, in a value that its user refuses.
+            children = None if is_value(node) or len(path) > _MAX_DEPTH else _children(node)
+            if children is None:
+                self.values[path] = node
+                if len(path) > _MAX_DEPTH:
+                    break
+            else:
+                pending += [((*path, key), child) for key, child in children.items()]
+
+    def at(self, path: Path) -> Any:
+        """None for a leaf that no value reaches."""
+        for depth in range(len(path) + 1):
+            if path[:depth] in self.values:
+                return self.values[path[:depth]]
+        return None
+
+    def stray(self, paths: Iterable[Path]) -> Path | None:
+        """The place of a value that reaches none of these leaves."""
+        unused = {path for path, value in self.values.items() if path and value is not None}
+        for path in paths if unused else ():
+            unused.difference_update(path[:depth] for depth in range(len(path) + 1))
+        return min(unused, key=name_of, default=None)
