@@ -1,0 +1,236 @@
+"""Resharding and `treecomm.torch.redistribute` against DTensor itself, on four Gloo processes."""
+
+import random
+import traceback
+
+import pytest
+import torch
+import torch.distributed as dist
+import treecomm
+from processes import run_gloo
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.placement_types import _StridedShard
+from torch.testing import assert_close
+from treecomm.torch import redistribute
+
+
+def numbers(seed, shape):
+    """Multiples of 4, whose sums and means are exact in any order."""
+    generator = torch.Generator().manual_seed(seed)
+    return 4 * torch.randint(-99, 99, shape, generator=generator).double()
+
+
+def dtensor(seed, shape, mesh, placements, requires_grad=False):
+    """Ranks along a Partial have different values. Nothing is sent."""
+    coordinate = mesh.get_coordinate() or [0] * mesh.ndim
+    seed += sum(1000 * (i + 1) * coordinate[i] for i, p in enumerate(placements) if p.is_partial())
+    whole = numbers(seed, shape)
+    plain = [Replicate() if p.is_partial() else p for p in placements]
+    tensor = distribute_tensor(whole, mesh, plain, src_data_rank=None)
+    if plain != placements:
+        meta = {"shape": whole.shape, "stride": whole.stride()}
+        tensor = DTensor.from_local(tensor.to_local(), mesh, placements, **meta)
+    return tensor.requires_grad_(requires_grad)
+
+
+def assert_same(actual, expected):
+    assert actual.device_mesh == expected.device_mesh
+    assert (actual.placements, actual.shape) == (expected.placements, expected.shape)
+    if any(p.is_partial() for p in expected.placements):  # The terms are not unique.
+        assert_close(actual.full_tensor(), expected.full_tensor(), rtol=0, atol=0)
+    else:
+        assert_close(actual.to_local(), expected.to_local(), rtol=0, atol=0)
+
+
+def random_move(rng, mesh, ops=("sum", "avg", "min", "max")):
+    """A shape, and two lists of placements between which DTensor can move."""
+    shape = [rng.choice([1, 2, 3, 5, 6, 9]) for _ in range(rng.randint(1, 3))]
+    plain = [Replicate(), *map(Shard, range(len(shape)))]
+    src = rng.choices([*plain, Partial(rng.choice(ops))], k=mesh.ndim)
+    return (
+        shape,
+        src,
+        [p if p.is_partial() and rng.random() < 0.3 else rng.choice(plain) for p in src],
+    )
+
+
+def layout_of(mesh, placements):
+    def convert(p):
+        if p.is_partial():
+            return treecomm.Partial(p.reduce_op.replace("avg", "mean"))
+        return treecomm.Shard(p.dim) if p.is_shard() else treecomm.Replicate()
+
+    return treecomm.Layout(treecomm.Mesh(mesh.mesh.tolist()), [convert(p) for p in placements])
+
+
+class Checks:
+    """Every rank runs every public method, in order."""
+
+    def __init__(self, comm):
+        self.comm = comm
+        self.line = init_device_mesh("cpu", (4,))
+        self.grid = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
+        self.trainers, self.servers = DeviceMesh("cpu", [0, 1]), DeviceMesh("cpu", [2, 3])
+        self.three = DeviceMesh("cpu", [1, 2, 3])
+
+    def random_uneven_shapes(self):
+        rng = random.Random(0)
+        for mesh, count in ((self.line, 20), (self.grid, 60)):
+            moves = [random_move(rng, mesh) for _ in range(count)]
+            tree = [dtensor(i, shape, mesh, src) for i, (shape, src, _) in enumerate(moves)]
+            targets = [dst for _, _, dst in moves]
+            results = redistribute(tree, placements=targets)
+            parts = self.comm.reshard(
+                [x.to_local() for x in tree],
+                [layout_of(mesh, x.placements) for x in tree],
+                [layout_of(mesh, dst) for dst in targets],
+            )
+            for x, dst, result, part in zip(tree, targets, results, parts, strict=True):
+                assert_same(result, x.redistribute(placements=dst))
+                assert_close(part, result.to_local(), rtol=0, atol=0)
+
+    def gradients_with_any_placements(self):
+        rng = random.Random(1)
+        moves = [random_move(rng, self.grid, ["sum"]) for _ in range(40)]
+        tree = [dtensor(i, shape, self.grid, src, True) for i, (shape, src, _) in enumerate(moves)]
+        kinds = [Replicate(), Shard(0), Partial()]
+        grads = [dtensor(7, x.shape, self.grid, rng.choices(kinds, k=2)) for x in tree]
+        targets = [dst for _, _, dst in moves]
+        theirs = [x.redistribute(placements=dst) for x, dst in zip(tree, targets, strict=True)]
+        expected = torch.autograd.grad(theirs, tree, grads)
+        actual = torch.autograd.grad(redistribute(tree, placements=targets), tree, grads)
+        for pair in zip(actual, expected, strict=True):
+            assert_same(*pair)
+
+    def unused_frozen_and_plain_leaves(self):
+        tree = {key: dtensor(0, [5, 3], self.line, [Shard(0)], True) for key in "ab"}
+        tree |= {"frozen": tree["a"].detach(), "ids": tree["a"].detach().long()}
+        tree |= {"plain": torch.ones(2), "dtype": torch.int8}
+        result = redistribute(tree, placements=[Shard(-1)])
+        assert result["plain"] is tree["plain"] and result["dtype"] is torch.int8
+        assert not result["frozen"].requires_grad
+        assert_same(result["ids"], tree["ids"].redistribute(placements=[Shard(1)]))
+        result["a"].to_local().square().sum().backward()
+        assert_same(tree["a"].grad, 2 * tree["frozen"])
+        assert tree["b"].grad is None
+
+    def second_derivatives(self):
+        x = dtensor(0, [5, 3], self.line, [Shard(0)], True)
+        y = redistribute(x, placements=[Shard(1)])
+        (first,) = torch.autograd.grad(y * y, x, torch.ones_like(y), create_graph=True)
+        (second,) = torch.autograd.grad(first, x, torch.ones_like(first))
+        assert_same(second, torch.full_like(x, 2))
+
+    def across_meshes(self):
+        meshes = [self.trainers, self.servers, self.three, self.grid]
+        for src, dst in zip(meshes * 2, meshes[1:] + meshes[:1] + meshes[::-1], strict=True):
+            rows, columns = [Shard(0)] * src.ndim, [Shard(1)] * dst.ndim
+            tree = {
+                "weight": dtensor(0, [5, 7], src, rows, True),
+                "scale": dtensor(1, [], src, [Replicate()] * src.ndim),
+            }
+            result = redistribute(tree, dst, {"weight": columns, "scale": [Replicate()] * dst.ndim})
+            assert_same(result["weight"], dtensor(0, [5, 7], dst, columns))
+            inside = dst.get_coordinate() is not None
+            assert result["scale"].to_local() == (numbers(1, []) if inside else 0)
+            result["weight"].backward(dtensor(2, [5, 7], dst, columns))
+            assert_same(tree["weight"].grad, dtensor(2, [5, 7], src, rows))
+
+    def only_the_ranks_of_a_mesh_take_part(self):
+        x = dtensor(0, [5, 2], self.three, [Shard(0)])
+        before = self.comm.stats()
+        for _ in range(1 if self.comm.rank else 3):
+            result = redistribute(x, placements=[Replicate()])
+            assert_same(result, dtensor(0, [5, 2], self.three, [Replicate()]))
+        assert (self.comm.stats() - before).rounds == 0
+
+    def submeshes_keep_their_own_values(self):
+        row, column = self.grid.get_coordinate()
+        tree = {
+            "tp": dtensor(row, [5], self.grid["tp"], [Shard(0)]),
+            "dp": dtensor(column, [3], self.grid["dp"], [Shard(0)]),
+            "both": dtensor(9, [6], self.grid, [Shard(0), Shard(0)]),
+        }
+        tree = dict(reversed(tree.items())) if self.comm.rank == 1 else tree
+        result = redistribute(tree, placements=lambda path, x: [Replicate()] * x.device_mesh.ndim)
+        for key, x in tree.items():
+            assert_close(result[key].to_local(), x.full_tensor())
+
+    def fsdp_over_tp(self):
+        nested = [_StridedShard(0, split_factor=2), Shard(0)]
+        whole, (row, column) = numbers(0, [8, 3]), self.grid.get_coordinate()
+        local = whole.chunk(2)[column].chunk(2)[row]
+        x = DTensor.from_local(local, self.grid, nested).requires_grad_()
+        result = redistribute(x, placements=[Replicate(), Replicate()])
+        assert_close(result.to_local(), whole)
+        assert_same(redistribute(result, placements=nested), x)
+        result.backward(result.detach())
+        assert_same(x.grad, x)
+
+    def a_new_shard_does_not_alias_the_whole(self):
+        x = dtensor(0, [8], self.line, [Replicate()])
+        redistribute(x, placements=[Shard(0)]).zero_()
+        assert_close(x.to_local(), numbers(0, [8]))
+
+    def pending_collectives_are_awaited(self):
+        x = dtensor(0, [8, 4], self.line, [Shard(0)])
+        pending = x.redistribute(placements=[Replicate()], async_op=True)
+        assert_same(redistribute(pending, placements=[Shard(0)]), x)
+
+    def rounds_do_not_grow_with_leaves(self):
+        def rounds(leaves):
+            tree = [dtensor(i, [5, 6], self.line, [Shard(0)], True) for i in range(leaves)]
+            for _ in range(2):  # The second pass knows the structure.
+                before = self.comm.stats()
+                result = redistribute(tree, placements=[Shard(1)], comm=self.comm)
+                torch.autograd.backward(result, [x.detach() for x in result])
+            return (self.comm.stats() - before).rounds
+
+        assert 0 < rounds(1) == rounds(30) <= 4
+
+    def one_ranks_mistake_is_an_error_on_all(self):
+        tree = {"layer": [dtensor(0, [5, 3], self.line, [Shard(0)])]}
+        mistakes = [
+            ([Shard(0), Shard(1)], r'\["layer"\]\[0\]: 2 placements for a mesh of 1'),
+            ([Shard(2)], r'\["layer"\]\[0\]'),
+            ([Shard(-3)], r'\["layer"\]\[0\]'),
+            ([Partial("product")], "no placement like"),
+            (Replicate(), "not a list"),
+            ({"layre": [Replicate()]}, r'\["layre"\], which the tree lacks'),
+            ([Shard(1)], "disagree"),
+        ]
+        for mistake, message in mistakes:
+            with pytest.raises(treecomm.Error, match=message):
+                redistribute(tree, placements=mistake if self.comm.rank == 2 else [Replicate()])
+        with pytest.raises(TypeError, match="device_mesh is a str"):
+            redistribute(tree, "tp")
+        self.comm.barrier()
+
+
+NAMES = [name for name in vars(Checks) if not name.startswith("_")]
+
+
+def run_checks(comm):
+    """Each check's error, or None. After a failure on some ranks only, the rest cannot run."""
+    checks, outcomes = Checks(comm), {}
+    for name in NAMES:
+        try:
+            getattr(checks, name)()
+            outcomes[name] = None
+        except (Exception, pytest.fail.Exception):
+            outcomes[name] = traceback.format_exc()
+            return outcomes
+    dist.barrier()
+    return outcomes
+
+
+@pytest.fixture(scope="module")
+def outcomes():
+    return run_gloo(4, run_checks)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_against_dtensor(outcomes, name):
+    errors = [of_rank.get(name, "An earlier check failed.") for of_rank in outcomes]
+    assert not any(errors), "\n".join(filter(None, errors))

@@ -1,0 +1,265 @@
+"""Redistributes a whole tree of DTensors in one exchange, also from one mesh to another.
+
+import treecomm.torch
+
+full = treecomm.torch.redistribute(state_dict, placements=[Replicate()])
+served = treecomm.torch.redistribute(state_dict, servers, [Shard(1)])
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+from torch.distributed.tensor._dtensor_spec import DTensorSpec, ShardOrder
+
+import treecomm
+
+from . import _core
+from ._paths import Path, Prefix, leaf_at, name_of, nest
+from ._torch_groups import group_of
+from ._types import Timeout, Tree
+
+__all__ = ["redistribute"]
+
+_OPS = {"sum": "sum", "avg": "mean", "min": "min", "max": "max"}
+
+
+def redistribute(
+    tree: Tree,
+    device_mesh: DeviceMesh | Tree = None,
+    placements: Sequence[Placement] | Tree = None,
+    *,
+    comm: treecomm.Communicator | None = None,
+    timeout: Timeout = None,
+) -> Tree:
+    """`DTensor.redistribute` for every DTensor of a tree. Other leaves pass through.
+
+    `device_mesh` and `placements` are each one value for all leaves, a tree of values that is a
+    prefix of `tree`, or a function of a leaf's path and its DTensor. None keeps what a leaf has.
+
+    If no leaf changes its mesh, the ranks of each mesh call, and there is one exchange per mesh.
+    Otherwise every rank of the world calls, with the same meshes, and there is one exchange. A rank
+    outside a mesh holds DTensors with empty local tensors, as it does in PyTorch. With `comm`,
+    there is one exchange on that communicator, whose ranks the meshes' entries then are.
+
+    Gradients are DTensor's, and go back in as many exchanges. Placements that do not suit a leaf
+    raise `treecomm.Error` on every rank. A `device_mesh` that is none raises `TypeError` on the
+    calling rank alone, since it leaves open who the others are.
+    """
+    leaves, structure = _core.flatten(tree)
+    paths = structure.paths()
+    if leaves and isinstance(leaves[0], _core.Refusal):
+        (comm or treecomm.from_torch()).reshard(leaves[0], None, None, timeout=timeout)
+    tensors = {path: x for path, x in zip(paths, leaves, strict=True) if isinstance(x, DTensor)}
+
+    mesh_tree = Prefix(device_mesh, lambda node: isinstance(node, DeviceMesh))
+    placement_tree = Prefix(placements, _is_placements)
+    meshes = {path: _choose(mesh_tree, path, x, x.device_mesh) for path, x in tensors.items()}
+    for path, mesh in meshes.items():
+        if not isinstance(mesh, DeviceMesh):
+            raise TypeError(f"at {name_of(path)}: device_mesh is a {type(mesh).__name__}")
+
+    results = {}
+    for route, members in _routes(tensors, meshes, comm, timeout):
+        try:
+            for name, prefix in (("device_mesh", mesh_tree), ("placements", placement_tree)):
+                if stray := prefix.stray(paths):
+                    raise ValueError(f"{name} has {name_of(stray)}, which the tree lacks")
+            targets = {
+                path: _target(path, tensors[path], meshes[path], placement_tree) for path in members
+            }
+        except ValueError as error:
+            route.refuse(error)
+            raise
+        results.update(_move(route, {path: tensors[path] for path in members}, targets))
+    return structure.unflatten([results.get(p, x) for p, x in zip(paths, leaves, strict=True)])
+
+
+def _is_placements(node: Any) -> bool:
+    return isinstance(node, list | tuple) and any(isinstance(item, Placement) for item in node)
+
+
+def _choose(prefix: Prefix, path: Path, tensor: DTensor, default: Any) -> Any:
+    value = prefix.at(path)
+    if callable(value):
+        value = value(path, tensor)
+    return default if value is None else value
+
+
+def _target(path: Path, tensor: DTensor, mesh: DeviceMesh, placements: Prefix) -> DTensorSpec:
+    wanted = _choose(placements, path, tensor, tensor.placements)
+    if not isinstance(wanted, list | tuple) or not all(isinstance(p, Placement) for p in wanted):
+        raise ValueError(f"at {name_of(path)}: {wanted!r} is not a list of DTensor's placements")
+    if len(wanted) != mesh.ndim:
+        raise ValueError(
+            f"at {name_of(path)}: {len(wanted)} placements for a mesh of {mesh.ndim} dims"
+        )
+    resolved = []
+    for placement in wanted:
+        if type(placement) is Shard and placement.dim < 0:
+            if placement.dim < -tensor.ndim:
+                raise ValueError(f"at {name_of(path)}: {placement!r} for {tensor.ndim} dims")
+            placement = Shard(placement.dim + tensor.ndim)
+        resolved.append(placement)
+    return DTensorSpec(mesh, tuple(resolved), tensor._spec.tensor_meta)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Route:
+    """Who takes part in an exchange. A rank that does not has no communicator."""
+
+    comm: treecomm.Communicator | None
+    timeout: Timeout
+    # The mesh entry of each of the communicator's ranks, if it is not that rank.
+    entries: tuple[int, ...] | None = None
+
+    def refuse(self, error: ValueError) -> None:
+        """Fails the exchange on every rank."""
+        if self.comm is not None:
+            self.comm.reshard(_core.Refusal(str(error)), None, None, timeout=self.timeout)
+
+    def layout(self, path: Path, spec: DTensorSpec) -> treecomm.Layout:
+        try:
+            return _layout(spec.mesh, spec.placements, spec.shard_order, self.entries)
+        except ValueError as error:
+            raise ValueError(f"at {name_of(path)}: {error}") from None
+
+
+def _routes(
+    tensors: dict[Path, DTensor],
+    meshes: dict[Path, DeviceMesh],
+    comm: treecomm.Communicator | None,
+    timeout: Timeout,
+) -> list[tuple[_Route, list[Path]]]:
+    if comm is None and any(meshes[path] != x.device_mesh for path, x in tensors.items()):
+        comm = treecomm.from_torch()
+    if comm is not None:
+        return [(_Route(comm, timeout), list(tensors))]
+
+    by_mesh: dict[DeviceMesh, list[Path]] = {}
+    for path, mesh in meshes.items():
+        by_mesh.setdefault(mesh, []).append(path)
+    groups = list(by_mesh.items())
+    if len(groups) > 1:  # Ranks may have their keys in different orders.
+        groups.sort(key=lambda group: min(map(name_of, group[1])))
+    routes = []
+    for mesh, members in groups:
+        route = _Route(None, timeout)
+        if mesh.get_coordinate() is not None:
+            entries = group_of(mesh).ranks
+            route = _Route(treecomm.from_torch(mesh), timeout, entries)
+        routes.append((route, members))
+    return routes
+
+
+@functools.lru_cache(maxsize=1024)
+def _layout(
+    mesh: DeviceMesh,
+    placements: tuple[Placement, ...],
+    order: ShardOrder | None,
+    entries: tuple[int, ...] | None,
+) -> treecomm.Layout:
+    if order is None:  # FSDP over TP spells its order as a strided shard.
+        placements, order = DTensorSpec._normalize_placements_into_shard_order(placements, mesh)
+    converted: list[treecomm.Shard | treecomm.Replicate | treecomm.Partial] = []
+    for placement in placements:
+        if type(placement) is Shard:
+            converted.append(treecomm.Shard(placement.dim))
+        elif type(placement) is Replicate:
+            converted.append(treecomm.Replicate())
+        elif type(placement) is Partial and placement.reduce_op in _OPS:
+            converted.append(treecomm.Partial(_OPS[placement.reduce_op]))
+        else:
+            raise ValueError(f"treecomm has no placement like {placement!r}")
+    ranks = mesh.mesh if entries is None else mesh.mesh.clone().apply_(entries.index)
+    shard_order = {entry.tensor_dim: list(entry.mesh_dims) for entry in order}
+    return treecomm.Layout(treecomm.Mesh(ranks.tolist()), converted, shard_order)
+
+
+def _local(tensor: DTensor) -> torch.Tensor | None:
+    if tensor.device_mesh.get_coordinate() is None:
+        return None
+    local = tensor._local_tensor
+    return local.wait() if isinstance(local, AsyncCollectiveTensor) else local
+
+
+def _exchange(
+    route: _Route, tensors: dict[Path, DTensor], targets: dict[Path, DTensorSpec]
+) -> dict[Path, DTensor]:
+    """Grad mode is off, or no tensor requires grad."""
+    if route.comm is None:
+        return {
+            path: DTensor(x._local_tensor.detach(), targets[path], requires_grad=False)
+            for path, x in tensors.items()
+        }
+    try:
+        src = nest({path: route.layout(path, x._spec) for path, x in tensors.items()})
+        dst = nest({path: route.layout(path, spec) for path, spec in targets.items()})
+    except ValueError as error:
+        route.refuse(error)
+        raise
+    before = {path: _local(x) for path, x in tensors.items()}
+    metas = {path: spec.tensor_meta for path, spec in targets.items()}
+    shapes = nest({path: treecomm.Spec(meta.dtype, meta.shape) for path, meta in metas.items()})
+    with torch.no_grad():
+        after = route.comm.reshard(
+            nest(before), src, dst, global_shapes=shapes, timeout=route.timeout
+        )
+    results = {}
+    for path, old in before.items():
+        new = leaf_at(after, path)
+        # As in PyTorch, a new shard neither aliases the old tensor nor keeps it alive.
+        if old is not None and torch._C._is_alias_of(new, old) and new.shape != old.shape:
+            new = new.clone()
+        results[path] = DTensor(new, targets[path], requires_grad=False)
+    return results
+
+
+def _move(
+    route: _Route, tensors: dict[Path, DTensor], targets: dict[Path, DTensorSpec]
+) -> dict[Path, DTensor]:
+    if not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors.values())):
+        return _exchange(route, tensors, targets)
+    results = _Redistribute.apply(route, list(tensors), targets, *tensors.values())
+    return dict(zip(tensors, results, strict=True))
+
+
+def _gradient_target(source: DTensorSpec, grad: DTensor) -> DTensorSpec:
+    """The input's placements. A Partial becomes Replicate, unless the gradient has it already."""
+    same_mesh = grad.device_mesh == source.mesh
+    placements = tuple(
+        Replicate() if p.is_partial() and not (same_mesh and grad.placements[i] == p) else p
+        for i, p in enumerate(source.placements)
+    )
+    return dataclasses.replace(source, placements=placements, tensor_meta=grad._spec.tensor_meta)
+
+
+class _Redistribute(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(
+        ctx: Any,
+        route: _Route,
+        paths: list[Path],
+        targets: dict[Path, DTensorSpec],
+        *inputs: DTensor,
+    ) -> tuple[DTensor, ...]:
+        tensors = dict(zip(paths, inputs, strict=True))
+        results = _exchange(route, tensors, targets)
+        ctx.route, ctx.sources = route, {path: x._spec for path, x in tensors.items()}
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*(results[p] for p in paths if not tensors[p].requires_grad))
+        return tuple(results.values())
+
+    @staticmethod
+    def backward(ctx: Any, *grads: DTensor | None) -> tuple[DTensor | None, ...]:
+        used = {path: g for path, g in zip(ctx.sources, grads, strict=True) if g is not None}
+        targets = {path: _gradient_target(ctx.sources[path], g) for path, g in used.items()}
+        moved = _move(ctx.route, used, targets)
+        return None, None, None, *map(moved.get, ctx.sources)
