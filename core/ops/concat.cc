@@ -1,6 +1,7 @@
 #include "treecomm/core/ops/concat.h"
 
 #include <algorithm>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -23,6 +24,19 @@ bool IsNothing(const Leaf* leaf) {
   if (leaf == nullptr) return true;
   const auto* tensor = leaf->get_if<Tensor>();
   return tensor != nullptr && tensor->ndim() == 1 && tensor->shape()[0] == 0;
+}
+
+bool HasElements(const Leaf* leaf) {
+  const Tensor* tensor = leaf != nullptr ? leaf->get_if<Tensor>() : nullptr;
+  return tensor != nullptr && tensor->num_bytes() > 0;
+}
+
+std::vector<std::string_view> TagsOfLeaves(const Structure& structure) {
+  std::vector<std::string_view> tags;
+  for (const Node& node : structure.nodes()) {
+    if (node.kind == NodeKind::kLeaf) tags.emplace_back(node.tag);
+  }
+  return tags;
 }
 
 class ConcatCall {
@@ -143,6 +157,31 @@ class ConcatCall {
     return Leaf(std::move(joined));
   }
 
+  // A leaf to which this rank adds no elements has the tag of the first rank
+  // that adds some. Empty if that changes nothing.
+  std::vector<std::string_view> BorrowedTags(const Alignment& alignment) const {
+    const auto adds = [&](uint32_t leaf) {
+      return HasElements(alignment.At(leaf, call_.rank()));
+    };
+    if (std::all_of(joined_.begin(), joined_.end(), adds)) return {};
+    const auto aligned = TagsOfLeaves(*alignment.structure());
+    std::vector<std::string_view> tags = aligned;
+    std::vector<std::vector<std::string_view>> of_rank(call_.size());
+    for (uint32_t leaf : joined_) {
+      if (adds(leaf)) continue;
+      for (int rank = 0; rank < call_.size(); ++rank) {
+        if (!HasElements(alignment.At(leaf, rank))) continue;
+        if (of_rank[rank].empty()) {
+          of_rank[rank] = TagsOfLeaves(TreeAccess::structure(parts_[rank]));
+        }
+        tags[leaf] = of_rank[rank][alignment.IndexAt(leaf, rank)];
+        break;
+      }
+    }
+    if (tags == aligned) tags.clear();
+    return tags;
+  }
+
   absl::StatusOr<Schema> Join(const Alignment& alignment) {
     const StructurePtr& structure = alignment.structure();
     TC_RETURN_IF_ERROR(structure->status());
@@ -155,7 +194,8 @@ class ConcatCall {
         lists.emplace_back(leaf, Tree::List(std::move(values)));
       if (leaves[leaf].kind() == Leaf::Kind::kTensor) joined_.push_back(leaf);
     }
-    if (lists.empty()) {
+    const std::vector<std::string_view> tags = BorrowedTags(alignment);
+    if (lists.empty() && tags.empty()) {
       StructurePtr retyped = Retype(structure, leaves);
       return TreeAccess::Make(std::move(retyped), std::move(leaves));
     }
@@ -163,7 +203,9 @@ class ConcatCall {
     for (const Node& node : structure->nodes()) {
       if (node.kind != NodeKind::kLeaf) continue;
       subtrees[node.first_leaf] =
-          Tree(std::move(leaves[node.first_leaf])).WithTag(node.tag);
+          Tree(std::move(leaves[node.first_leaf]))
+              .WithTag(tags.empty() ? std::string_view(node.tag)
+                                    : tags[node.first_leaf]);
     }
     for (auto& [leaf, list] : lists) subtrees[leaf] = std::move(list);
     Schema result = Graft(*structure, subtrees);
