@@ -62,9 +62,23 @@ tc_library(
     ],
 )
 
+config_setting(
+    name = "optimised",
+    values = {"compilation_mode": "opt"},
+)
+
+# Every access of a kernel is checked, which is slow. Unoptimised builds, as for the sanitizers, run
+# the cases for three ranks, and those that close a communicator.
 tc_test(
     name = "conformance_test",
     size = "medium",
+    args = select({
+        ":optimised": ["--seeds=6"],
+        "//conditions:default": [
+            "--seeds=3",
+            "--gtest_filter=*On3*:Closing.*",
+        ],
+    }),
     main = False,
     deps = [
         ":world",
@@ -76,7 +90,12 @@ tc_test(
     name = "host_control_conformance_test",
     size = "medium",
     srcs = ["host_control_world.cc"],
+    args = [
+        "--seeds=3",
+        "--first_seed=6",
+    ],
     main = False,
+    tags = ["nosan"],
     deps = [
         ":stand_in",
         "//backends:world_api",
