@@ -38,6 +38,10 @@ tc_library(
 tc_library(
     name = "vendor",
     hdrs = ["vendor.h"],
+    visibility = [
+        ":__subpackages__",
+        "//python/tests:__pkg__",
+    ],
     deps = [
         "//backends/nccl/kernels:table",
         "//core/backend",

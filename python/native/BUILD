@@ -1,6 +1,16 @@
 load("//tools/build:defs.bzl", "tc_library")
 load("//tools/python:defs.bzl", "shared_library")
 
+package(default_visibility = [
+    "//python/tests:__pkg__",
+    "//tools/bundle:__pkg__",
+])
+
+exports_files([
+    "exports.lds",
+    "nccl_plugin.cc",
+])
+
 tc_library(
     name = "plugin",
     hdrs = ["plugin.h"],

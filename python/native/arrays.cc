@@ -264,7 +264,10 @@ std::optional<Tensor> View(Library library, PyObject* array,
   return ViewNumpy(array, std::move(owner));
 }
 
-bool IsGradEnabled() { return IsTrue(LoadTorch().is_grad_enabled()); }
+bool IsGradEnabled() {
+  if (torch == nullptr) LoadImportedLibraries();
+  return torch != nullptr && IsTrue(torch->is_grad_enabled());
+}
 
 bool RequiresGrad(PyObject* torch_tensor) {
   PyObject* const getter = torch->requires_grad.ptr();

@@ -29,6 +29,7 @@ bool IsViewable(Library library, PyObject* array, DType dtype);
 std::optional<Tensor> View(Library library, PyObject* array,
                            std::shared_ptr<const void> owner);
 
+// False if the program has not imported PyTorch.
 bool IsGradEnabled();
 bool RequiresGrad(PyObject* torch_tensor);
 nb::object Detach(PyObject* torch_tensor);

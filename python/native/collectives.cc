@@ -97,7 +97,8 @@ nb::object CallGather(Invocation& call, Object tree, int root, Object out,
 nb::object CallConcat(Invocation& call, Object tree, int dim, Object out,
                       bool copy) {
   const ConcatOptions options = {dim, call.Out(out), copy, call.timeout()};
-  if (const std::optional<Tree> input = call.Differentiable(tree, out)) {
+  if (const std::optional<Tree> input =
+          call.Differentiable(tree, out, /*may_lack=*/true)) {
     return call.Run(AllGatherConcat, PrepareAllGatherConcat, *input, options);
   }
   return call.WithGradients("all_gather_concat", tree, "dim"_a = dim,
@@ -169,9 +170,9 @@ void DefineCollectives(CommunicatorType& type) {
   const auto out = "out"_a = nb::none();
   const auto copy = "copy"_a = false;
   const auto check = "check"_a = true;
-  const auto op = "op"_a = "sum";
+  const auto op = "op"_a.none() = "sum";
   const auto weight = "weight"_a = nb::none();
-  const auto missing = "missing"_a = "error";
+  const auto missing = "missing"_a.none() = "error";
   const auto deterministic = "deterministic"_a = false;
   const auto fast_halves = "fast_halves"_a = false;
 

@@ -1,4 +1,4 @@
 {
-  global: PyInit__core; TreecommOpenMpi; TreecommOpenNccl;
+  global: PyInit__core; Treecomm*;
   local: *;
 };

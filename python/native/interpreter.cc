@@ -138,7 +138,11 @@ std::string Capture(const nb::python_error& error) {
   }
   try {
     return TextOf(FromPackage("_errors", "describe")(exception));
-  } catch (const nb::python_error&) {
+  } catch (const nb::python_error& next) {
+    // Running Python is what raises a pending KeyboardInterrupt.
+    if (!next.matches(PyExc_Exception)) {
+      Py_XSETREF(captured, InstanceOf(next).release().ptr());
+    }
     return Py_TYPE(exception.ptr())->tp_name;
   }
 }

@@ -1,7 +1,10 @@
 #include "treecomm/python/native/invocation.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "treecomm/python/native/arguments.h"
+#include "treecomm/python/native/arrays.h"
 
 namespace treecomm::python {
 namespace {
@@ -13,6 +16,11 @@ nb::tuple OnePerRank(nb::handle trees) {
     RaiseExpected("a list with a tree for each rank", trees.type());
   }
   return nb::tuple(trees);
+}
+
+bool IsLacking(const Leaf& leaf) {
+  const Tensor* tensor = leaf.get_if<Tensor>();
+  return tensor != nullptr ? tensor->num_bytes() == 0 : leaf.is_null();
 }
 
 }  // namespace
@@ -84,10 +92,19 @@ Tree Invocation::InputOfRoot(nb::handle tree, int& root) {
   return root == comm().rank() ? Input(tree) : Tree();
 }
 
-std::optional<Tree> Invocation::Differentiable(nb::handle tree,
-                                               nb::handle out) {
+std::optional<Tree> Invocation::Differentiable(nb::handle tree, nb::handle out,
+                                               bool may_lack) {
+  if (nb::isinstance<Tracked>(tree)) {
+    return Input(nb::cast<Tracked&>(tree).tree, Use::kTracked);
+  }
   Tree input = Input(tree, Use::kDifferentiable);
-  if (!converter_.needs_grad() || !input.status().ok()) return input;
+  if (!input.status().ok()) return input;
+  if (!converter_.needs_grad()) {
+    const bool asks = may_lack && !prepares_ && out.is_none() &&
+                      std::ranges::any_of(input.leaves(), IsLacking) &&
+                      IsGradEnabled();
+    if (!asks) return input;
+  }
   if (out.is_none()) return std::nullopt;
   return InvalidTree(absl::InvalidArgumentError(
       "a leaf requires grad, and gradients do not flow through `out`; detach "

@@ -81,7 +81,10 @@ class Invocation {
   Tree InputOfRoot(nb::handle tree, int& root);
   // For an operation with gradients. Nothing if treecomm._autograd is to run
   // it.
-  std::optional<Tree> Differentiable(nb::handle tree, nb::handle out);
+  // With `may_lack`, that is also so for a tree with nulls or empty tensors, in
+  // whose place other ranks may have tensors that require grad.
+  std::optional<Tree> Differentiable(nb::handle tree, nb::handle out,
+                                     bool may_lack = false);
   // That call. `options` are nanobind's keyword arguments.
   template <typename... Options>
   nb::object WithGradients(const char* operation, nb::handle tree,

@@ -139,7 +139,8 @@ nb::object CallReshard(Invocation& call, Object tree, Object src, Object dst,
   const Layouts to = ToLayouts(call, "dst", dst);
   const ReshardOptions options = {call.Shapes(shapes), call.Out(out), copy,
                                   check, call.timeout()};
-  if (const std::optional<Tree> input = call.Differentiable(tree, out)) {
+  if (const std::optional<Tree> input =
+          call.Differentiable(tree, out, /*may_lack=*/true)) {
     return call.Run(Reshard, PrepareReshard, *input, from, to, options);
   }
   return call.WithGradients("reshard", tree, "src"_a = src, "dst"_a = dst,
@@ -210,7 +211,7 @@ void DefineShardedOperations(CommunicatorType& type) {
   const auto head_dim = "head_dim"_a = 1;
   const auto given_split = "split"_a = nb::none();
   const auto sizes = "sizes"_a = nb::none();
-  const auto order = "order"_a = "balanced";
+  const auto order = "order"_a.none() = "balanced";
   const auto shapes = "global_shapes"_a = nb::none();
   const auto out = "out"_a = nb::none();
   const auto copy = "copy"_a = false;

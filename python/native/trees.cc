@@ -7,82 +7,20 @@
 
 #include "absl/strings/str_cat.h"
 #include "treecomm/core/base/bytes.h"
-#include "treecomm/core/base/fingerprint.h"
 #include "treecomm/core/base/limits.h"
-#include "treecomm/core/base/lru_cache.h"
 #include "treecomm/core/tree/tree_access.h"
 #include "treecomm/python/native/arguments.h"
 #include "treecomm/python/native/arrays.h"
+#include "treecomm/python/native/structure_notes.h"
 
 namespace treecomm::python {
 namespace {
 
-using internal::ByteReader;
 using internal::ByteWriter;
 using internal::LeafType;
 using internal::Node;
 using internal::StructurePtr;
 using internal::TreeAccess;
-
-// A leaf's tag says what it arrives as. PyTorch tensors, like C++'s, have none.
-enum class LeafTag : uint8_t { kNone, kNumpy, kNumpyScalar };
-constexpr std::string_view kLeafTags[] = {"", "numpy", "numpy scalar"};
-
-std::string_view TextOfTag(LeafTag tag) {
-  return kLeafTags[static_cast<int>(tag)];
-}
-
-// A walk writes down what it meets, which is far cheaper than building a
-// Structure, and then finds the one that was built from the same notes. A node
-// is a Step; its key, in a dict; and for a container, its tag.
-struct Step {
-  NodeKind kind;
-  LeafType type;
-  LeafTag tag;
-};
-static_assert(sizeof(Step) == 4);
-constexpr auto kClose = static_cast<NodeKind>(0xff);
-
-StructurePtr BuildStructure(internal::ByteSpan notes) {
-  internal::StructureBuilder builder;
-  std::vector<NodeKind> open;
-  ByteReader reader(notes);
-  do {
-    const auto step = reader.Fixed<Step>();
-    if (step.kind == kClose) {
-      builder.Close();
-      open.pop_back();
-      continue;
-    }
-    Key key = 0;
-    if (!open.empty() && open.back() == NodeKind::kDict) {
-      key = reader.Fixed<uint8_t>() != 0 ? Key(reader.Text())
-                                         : Key(reader.Fixed<int64_t>());
-    }
-    if (step.kind == NodeKind::kLeaf) {
-      builder.AddLeaf(step.type, std::move(key), TextOfTag(step.tag));
-    } else {
-      builder.Open(step.kind, std::move(key), reader.Text());
-      open.push_back(step.kind);
-    }
-  } while (!open.empty() && builder.status().ok());
-  return builder.Finish();
-}
-
-StructurePtr StructureOf(internal::ByteSpan notes) {
-  constexpr size_t kMaxStructures = 256;
-  constexpr int64_t kMaxBytes = int64_t{64} << 20;
-  static auto* const cache =
-      new internal::LruCache<StructurePtr>(kMaxStructures, kMaxBytes);
-  const internal::Fingerprint key = internal::FingerprintOf(notes);
-  if (const StructurePtr* known = cache->Use(key)) return *known;
-  StructurePtr built = BuildStructure(notes);
-  cache->Insert(key, built,
-                static_cast<int64_t>(
-                    2 * (built->nodes().size() * sizeof(Node) + notes.size())));
-  cache->Trim();
-  return built;
-}
 
 // Nothing if it is not a whole number of 64 bits.
 std::optional<int64_t> Int64Of(PyObject* number) {
@@ -147,6 +85,10 @@ class Converter::Flattener {
   Flattener(Converter& converter, Use use) : converter_(converter), use_(use) {}
 
   Tree Run(nb::handle object) {
+    // Most calls are like the last, and leaves are dear to move.
+    constexpr size_t kMostReserved = 4096;
+    static size_t last_size = 0;
+    leaves_.reserve(last_size);
     try {
       Visit(object.ptr(), nullptr, 0);
     } catch (const nb::python_error& error) {
@@ -155,6 +97,7 @@ class Converter::Flattener {
       return InvalidTree(absl::InvalidArgumentError(
           absl::StrCat("at ", PathToString(failed_at_), ": ", Capture(error))));
     }
+    last_size = std::min(leaves_.size(), kMostReserved);
     return TreeAccess::Make(StructureOf(notes_.bytes()), std::move(leaves_));
   }
 
@@ -280,6 +223,10 @@ class Converter::Flattener {
       converter_.needs_grad_ = IsGradEnabled();
       use_ = Use::kInput;  // That settles it.
     }
+    if (use_ == Use::kTracked && library == Library::kTorch &&
+        RequiresGrad(array)) {
+      tag = LeafTag::kRequiresGrad;
+    }
     if (!IsViewable(library, array, dtype)) [[unlikely]] {
       const nb::object copy = FromPackage("_arrays", "viewable_copy")(
           nb::handle(array), use_ == Use::kInPlace);
@@ -334,11 +281,17 @@ class Converter::Flattener {
 class Converter::Unflattener {
  public:
   Unflattener(const Converter& converter, const Tree& tree)
-      : objects_(converter.objects_), leaves_(tree.leaves()) {}
+      : objects_(converter.objects_),
+        leaves_(tree.leaves()),
+        tracks_(converter.tracks_) {}
 
   nb::object operator()(const Node& node) const {
     const Leaf& leaf = leaves_[node.first_leaf];
     nb::object made = Make(leaf, node.tag);
+    if (tracks_ && node.tag == TextOfTag(LeafTag::kRequiresGrad) &&
+        (IsFloat(node.type.dtype) || IsComplex(node.type.dtype))) {
+      return made.attr("detach")().attr("requires_grad_")();
+    }
     if (node.tag != TextOfTag(LeafTag::kNumpyScalar)) [[likely]]
       return made;
     return FromPackage("_arrays", "as_numpy_scalar")(made);
@@ -375,6 +328,7 @@ class Converter::Unflattener {
 
   const std::shared_ptr<Objects>& objects_;
   absl::Span<const Leaf> leaves_;
+  bool tracks_;
 };
 
 Converter::Objects::~Objects() {
@@ -385,6 +339,7 @@ Converter::Objects::~Objects() {
 Converter::Converter() : objects_(std::make_shared<Objects>()) {}
 
 Tree Converter::Flatten(nb::handle object, Use use) {
+  tracks_ |= use == Use::kTracked;
   return Flattener(*this, use).Run(object);
 }
 
@@ -443,6 +398,10 @@ void DefineTrees(nb::module_& module) {
             new (self) Refusal{TextOf(why)};
           },
           nb::arg("why"));
+
+  nb::class_<Tracked>(module, "Tracked",
+                      "An input whose results say which leaves require grad.")
+      .def(nb::init<nb::object>(), nb::arg("tree").none());
 
   nb::class_<PythonStructure>(module, "Structure",
                               "A tree without its leaves, from flatten.")

@@ -19,6 +19,9 @@ enum class Use : uint8_t {
   kInput,
   // An input of which it matters whether a leaf requires grad.
   kDifferentiable,
+  // One whose leaves carry that in their tags, so that a rank that has no
+  // tensor of its own learns it. Such leaves of the result require grad.
+  kTracked,
   // An `out`, or the input of a prepared operation: no leaf may be copied.
   kInPlace,
   // Every tensor becomes a spec.
@@ -56,6 +59,12 @@ class Converter {
 
   std::shared_ptr<Objects> objects_;
   bool needs_grad_ = false;
+  bool tracks_ = false;
+};
+
+// What treecomm._autograd wraps an input in, for Use::kTracked.
+struct Tracked {
+  nb::object tree;
 };
 
 Tree InvalidTree(absl::Status error);
@@ -68,7 +77,7 @@ bool ForEachChild(nb::handle object,
 Key ToKey(nb::handle key);
 nb::object MakePath(const Path& path);
 
-// flatten, Structure and Refusal.
+// flatten, Structure, Refusal and Tracked.
 void DefineTrees(nb::module_& module);
 
 }  // namespace treecomm::python

@@ -15,7 +15,7 @@ import pytest
 import treecomm
 
 PACKAGE = Path(treecomm.__file__).parent
-LIMIT_SECONDS = 600
+LIMIT_SECONDS = 300
 
 ENVIRONMENT = {
     "PYTHONPATH": os.pathsep.join([str(PACKAGE.parent), str(Path(__file__).parent)]),

@@ -1,18 +1,12 @@
 """Communicators between processes."""
 
 import os
-import weakref
 from pathlib import Path
 from typing import Any, Literal
 
 from . import _core
 from ._errors import make_error
 from ._types import Timeout
-
-# By ProcessGroup and then by backend: a communicator, and the options that it cannot change.
-_by_group: weakref.WeakKeyDictionary[Any, dict[str, tuple[_core.Communicator, Any, Any]]] = (
-    weakref.WeakKeyDictionary()
-)
 
 # Where launchers put the number of processes.
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "WORLD_SIZE")
@@ -48,18 +42,16 @@ def from_torch(
     """
     from . import _torch_groups
 
-    process_group = _torch_groups.group_of(group)
-    backend = _torch_groups.choose_backend(
-        process_group, device or getattr(group, "device_type", None)
-    )
-    known = _by_group.setdefault(process_group, {})
+    found = _torch_groups.group_of(group)
+    backend = found.choose_backend(device or getattr(group, "device_type", None))
+    known = found.communicators
     if backend not in known:
         options = _core.Options(timeout, staging_bytes, trace)
         if backend == "gloo":
-            comm = _core.open_gloo(_torch_groups.gloo_backend(process_group), options)
+            comm = _core.open_gloo(found.gloo_backend(), options)
         else:
             plugin = _plugin("nccl", "the CUDA Toolkit on the machine")
-            comm = _core.open_nccl(plugin, options, *_torch_groups.nccl_arguments(process_group))
+            comm = _core.open_nccl(plugin, options, *found.nccl_arguments())
         known[backend] = comm, staging_bytes, trace
     comm, first_staging_bytes, first_trace = known[backend]
     if staging_bytes not in (None, first_staging_bytes) or trace not in (None, first_trace):

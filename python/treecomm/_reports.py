@@ -38,7 +38,7 @@ class RankCost:
 class Explanation:
     """The cost of a reshard with declared shapes, without its agreement. It prints as a report.
 
-    `traffic[i][j]` is the bytes from rank i to rank j, and `heat_map` shows that as an SVG document.
+    `traffic[i][j]` is the bytes from rank i to rank j, and `heat_map` shows that as SVG.
     `modelled_seconds` is for nodes of eight H100s, and is not measured.
     """
 

@@ -1,5 +1,8 @@
 """What treecomm needs to know of PyTorch's process groups."""
 
+from __future__ import annotations
+
+import dataclasses
 import weakref
 from typing import Any
 
@@ -9,82 +12,108 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from ._errors import make_error
 
-# By default group, and then by ranks.
-_mesh_groups: weakref.WeakKeyDictionary[Any, dict[tuple[int, ...], Any]] = (
-    weakref.WeakKeyDictionary()
-)
+
+@dataclasses.dataclass
+class Group:
+    """A ProcessGroup, or the ranks of a DeviceMesh that has no group of them all."""
+
+    ranks: tuple[int, ...]  # The global rank of each.
+    rank: int
+    backends: dict[str, str]  # By device type.
+    store: Any
+    gloo: Any = None
+    # By backend: a communicator, and the options that it cannot change.
+    communicators: dict[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
+    parts: dict[tuple[int, ...], Group] = dataclasses.field(default_factory=dict)
+
+    def choose_backend(self, device: str | None) -> str:
+        if device in (None, "cuda") and self.backends.get("cuda") == "nccl":
+            return "nccl"
+        if device in (None, "cpu") and self.backends.get("cpu") == "gloo":
+            return "gloo"
+        raise make_error(
+            f"treecomm needs Gloo for 'cpu' or NCCL for 'cuda', and device={device!r} was asked of "
+            f"a group with {self.backends}",
+            "INVALID_ARGUMENT",
+        )
+
+    def _fresh_store(self, purpose: str) -> Any:
+        """Each rank counts its own starts, so that none reads what an earlier one left."""
+        start = self.store.add(f"treecomm/{purpose}/starts/{self.rank}", 1)
+        return dist.PrefixStore(f"treecomm/{purpose}/{start}", self.store)
+
+    def gloo_backend(self) -> Any:
+        if self.gloo is None:
+            self.gloo = dist.ProcessGroupGloo(self._fresh_store("gloo"), self.rank, len(self.ranks))
+        return self.gloo
+
+    def nccl_arguments(self) -> tuple[Any, ...]:
+        """What `_core.open_nccl` takes, from `rank` to `allocate`."""
+        rank, gpu, store = self.rank, torch.cuda.current_device(), self._fresh_store("nccl")
+
+        def share_id(mine: bytes) -> bytes:
+            if rank == 0:
+                store.set("id", mine)
+            return bytes(store.get("id"))
+
+        def current_stream() -> int:
+            return int(torch.cuda.current_stream(gpu).cuda_stream)
+
+        def allocate(size: int) -> tuple[Any, int]:
+            memory = torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", gpu))
+            return memory, memory.data_ptr()
+
+        return rank, len(self.ranks), gpu, share_id, current_stream, allocate
 
 
-def _group_of_mesh(mesh: Any) -> Any:
+_groups: weakref.WeakKeyDictionary[Any, Group] = weakref.WeakKeyDictionary()
+
+
+def _of_process_group(process_group: Any) -> Group:
+    if process_group not in _groups:
+        config = dist.get_backend_config(process_group)
+        group = Group(
+            tuple(dist.get_process_group_ranks(process_group)),
+            process_group.rank(),
+            dict(pair.split(":") for pair in config.split(",")),
+            dist.distributed_c10d._get_process_group_store(process_group),
+        )
+        if group.backends.get("cpu") == "gloo":
+            gloo = process_group._get_backend(torch.device("cpu"))
+            group.gloo = getattr(gloo, "wrapped_pg", gloo)  # As under TORCH_DISTRIBUTED_DEBUG.
+        _groups[process_group] = group
+    return _groups[process_group]
+
+
+def _of_mesh(mesh: Any) -> Group:
     if mesh.get_coordinate() is None:
         raise make_error("this rank is not in the DeviceMesh", "INVALID_ARGUMENT")
     if mesh.ndim == 1:
-        return mesh.get_group()
-    if mesh.size() == dist.get_world_size():
-        return dist.group.WORLD
+        return _of_process_group(mesh.get_group())
+    world = _of_process_group(dist.group.WORLD)
+    if mesh.size() == len(world.ranks):
+        return world
+    # Not new_group: it needs every rank of the world, or else ranks with equally many groups.
     ranks = tuple(sorted(mesh.mesh.flatten().tolist()))
-    groups = _mesh_groups.setdefault(dist.group.WORLD, {})
-    if ranks not in groups:
-        groups[ranks] = dist.new_group(ranks, use_local_synchronization=True)
-    return groups[ranks]
+    if ranks not in world.parts:
+        store = dist.PrefixStore(f"treecomm/{ranks}", world.store)
+        world.parts[ranks] = Group(ranks, ranks.index(world.rank), world.backends, store)
+    return world.parts[ranks]
 
 
-def group_of(group: Any) -> Any:
-    """The ProcessGroup for None, a ProcessGroup or a DeviceMesh."""
-    if isinstance(group, dist.ProcessGroup):
-        return group
-    if isinstance(group, DeviceMesh):
-        return _group_of_mesh(group)
+def group_of(group: Any) -> Group:
+    """For None, a ProcessGroup or a DeviceMesh. It lasts as long as that group."""
     if group is None:
         if not dist.is_initialized():
             use_gpus = dist.is_nccl_available() and torch.cuda.is_available()
             if use_gpus:
                 torch.cuda.set_device(dist.get_node_local_rank(fallback_rank=0))
             dist.init_process_group("cpu:gloo,cuda:nccl" if use_gpus else "gloo")
-        return dist.group.WORLD
+        group = dist.group.WORLD
+    if isinstance(group, dist.ProcessGroup):
+        return _of_process_group(group)
+    if isinstance(group, DeviceMesh):
+        return _of_mesh(group)
     if group == dist.GroupMember.NON_GROUP_MEMBER:
         raise make_error("this rank is not in the group", "INVALID_ARGUMENT")
     raise TypeError(f"expected a ProcessGroup, a DeviceMesh or None, not {group!r}")
-
-
-def choose_backend(group: Any, device: str | None) -> str:
-    """The name of the group's backend that serves `device`: by default NCCL, if it has that."""
-    config = dist.get_backend_config(group)
-    backends = dict(pair.split(":") for pair in config.split(","))
-    if device in (None, "cuda") and backends.get("cuda") == "nccl":
-        return "nccl"
-    if device in (None, "cpu") and backends.get("cpu") == "gloo":
-        return "gloo"
-    raise make_error(
-        f"treecomm needs Gloo for 'cpu' or NCCL for 'cuda', and device={device!r} was asked of a "
-        f"group with {config}",
-        "INVALID_ARGUMENT",
-    )
-
-
-def gloo_backend(group: Any) -> Any:
-    backend = group._get_backend(torch.device("cpu"))
-    # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps it.
-    return getattr(backend, "wrapped_pg", backend)
-
-
-def nccl_arguments(group: Any) -> tuple[Any, ...]:
-    """What `_core.open_nccl` takes, from `rank` to `allocate`."""
-    rank, gpu = group.rank(), torch.cuda.current_device()
-    store = dist.distributed_c10d._get_process_group_store(group)
-    # Each rank counts its own starts, so that none reads the id of an earlier one.
-    key = f"treecomm/id/{store.add(f'treecomm/starts/{rank}', 1)}"
-
-    def share_id(mine: bytes) -> bytes:
-        if rank == 0:
-            store.set(key, mine)
-        return bytes(store.get(key))
-
-    def current_stream() -> int:
-        return int(torch.cuda.current_stream(gpu).cuda_stream)
-
-    def allocate(size: int) -> tuple[Any, int]:
-        memory = torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", gpu))
-        return memory, memory.data_ptr()
-
-    return rank, group.size(), gpu, share_id, current_stream, allocate

@@ -45,7 +45,10 @@ def _local_python(ctx):
         nanobind = ctx.path(named) if named else _ask(ctx, python, "import nanobind; print(*nanobind.__path__)")
     if not (headers and nanobind and headers.get_child("Python.h").exists):
         ctx.file("BUILD", _MISSING.format(incompatible = Label("@platforms//:incompatible")))
+        ctx.file("config.bzl", "EXTENSION_SUFFIX = ''\n")
         return
+    suffix = _ask(ctx, python, "import sysconfig; print(sysconfig.get_config_var('EXT_SUFFIX'))")
+    ctx.file("config.bzl", "EXTENSION_SUFFIX = %r\n" % suffix.basename)
     ctx.symlink(headers, "python")
     ctx.symlink(nanobind, "nanobind")
     ctx.file("BUILD", _FOUND.format(rules_cc = Label("@rules_cc//cc:defs.bzl")))

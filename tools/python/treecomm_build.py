@@ -29,12 +29,17 @@ else:
 
 ROOT = Path(__file__).resolve().parents[2]
 PACKAGE = ROOT / "python/treecomm"
-LIBRARIES = ("_core.so", "libtreecomm_mpi.so", "libtreecomm_nccl.so")
+# From each target to the folder that it runs from.
+LIBRARIES = {
+    f"//python/native:{name}": PACKAGE
+    for name in ("_core.so", "libtreecomm_mpi.so", "libtreecomm_nccl.so")
+}
+TEST_LIBRARIES = {"//python/tests:libnccl_stand_in.so": ROOT / "python/tests"}
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 STEM = f"{PROJECT['name']}-{PROJECT['version']}"
 
 
-def build_libraries(startup_flags: list[str], flags: list[str]) -> dict[str, bytes]:
+def build_libraries(startup_flags: list[str], arguments: list[str]) -> dict[str, bytes]:
     """Builds for the Python that is running, and returns each library by name."""
     nanobind = importlib.util.find_spec("nanobind")
     if nanobind is None or nanobind.origin is None:
@@ -49,8 +54,7 @@ def build_libraries(startup_flags: list[str], flags: list[str]) -> dict[str, byt
             "--skip_incompatible_explicit_targets",
             f"--build_event_json_file={events.name}",
         ]
-        command += shlex.split(os.environ.get("TREECOMM_BAZEL_FLAGS", "")) + flags
-        command += [f"//python/native:{name}" for name in LIBRARIES]
+        command += shlex.split(os.environ.get("TREECOMM_BAZEL_FLAGS", "")) + arguments
         if subprocess.run(command, cwd=ROOT, env=os.environ | chosen).returncode != 0:
             sys.exit("treecomm: Bazel could not build the libraries")
         built = [
@@ -58,8 +62,8 @@ def build_libraries(startup_flags: list[str], flags: list[str]) -> dict[str, byt
             for line in Path(events.name).read_text().splitlines()
             for file in json.loads(line).get("namedSetOfFiles", {}).get("files", [])
         ]
-    libraries = {path.name: path.read_bytes() for path in built if path.name in LIBRARIES}
-    if LIBRARIES[0] not in libraries:
+    libraries = {path.name: path.read_bytes() for path in built if path.suffix == ".so"}
+    if "_core.so" not in libraries:
         sys.exit(f"treecomm: {sys.executable} has no Python.h; install its development files")
     return libraries
 
@@ -92,7 +96,7 @@ def build_wheel(
     info = f"{STEM}.dist-info"
 
     # A server that starts for pip's temporary checkout should not stay for hours.
-    libraries = build_libraries(["--max_idle_secs=30"], [])
+    libraries = build_libraries(["--max_idle_secs=30"], list(LIBRARIES))
     files = {f"treecomm/{name}": data for name, data in libraries.items()}
     for path in sorted(PACKAGE.iterdir()):
         if path.suffix in (".py", ".pyi", ".typed"):
@@ -130,12 +134,14 @@ def build_sdist(sdist_directory: str, config_settings: Any = None) -> str:
 
 
 def develop(flags: list[str]) -> None:
-    libraries = build_libraries([], flags)
-    for name in LIBRARIES:
+    folders = LIBRARIES | TEST_LIBRARIES
+    libraries = build_libraries([], [*flags, *folders])
+    for target, folder in folders.items():
+        name = target.partition(":")[2]
         # A new file, since a running process may have the old one mapped.
-        (PACKAGE / name).unlink(missing_ok=True)
+        (folder / name).unlink(missing_ok=True)
         if name in libraries:
-            (PACKAGE / name).write_bytes(libraries[name])
+            (folder / name).write_bytes(libraries[name])
 
 
 if __name__ == "__main__":
