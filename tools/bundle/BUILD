@@ -1,3 +1,4 @@
+load("@local_python//:config.bzl", "EXTENSION_SUFFIX")
 load("//tools/build:defs.bzl", "tc_binary")
 
 # In the archive's bin/, by name.
@@ -8,6 +9,12 @@ _PROGRAMS = {
     "gpu_kernels": "//bench:gpu_kernels",
     "gpu_test": "//backends/nccl:gpu_test_on_gpu",
 }
+
+# In the archive's python/treecomm/, if the build has a Python. Only that version can load it.
+_LIBRARIES = {
+    "_core" + EXTENSION_SUFFIX: "//python/native:_core.so",
+    "libtreecomm_nccl.so": "//python/native:libtreecomm_nccl.so",
+} if EXTENSION_SUFFIX else {}
 
 tc_binary(
     name = "gpu_info",
@@ -21,11 +28,21 @@ tc_binary(
 genrule(
     name = "archive",
     testonly = True,
-    srcs = ["run"] + _PROGRAMS.values(),
+    srcs = [
+        "check_torch.py",
+        "run",
+        "//python:sources",
+    ] + _PROGRAMS.values() + _LIBRARIES.values(),
     outs = ["treecomm-gpu.tar.gz"],
     cmd = " && ".join([
         "top=$$(mktemp -d)",
         "install -D $(location run) $$top/treecomm-gpu/run",
+        "install -m 644 $(location check_torch.py) $$top/treecomm-gpu",
+        "mkdir -p $$top/treecomm-gpu/python/treecomm",
+        "install -m 644 $(locations //python:sources) $$top/treecomm-gpu/python/treecomm",
+    ] + [
+        "install $(location %s) $$top/treecomm-gpu/python/treecomm/%s" % (label, name)
+        for name, label in _LIBRARIES.items()
     ] + [
         "install -D $(location %s) $$top/treecomm-gpu/bin/%s" % (label, name)
         for name, label in _PROGRAMS.items()

@@ -20,7 +20,8 @@ case $call in
 esac
 END
 chmod +x bin/*
-for name in collectives gpu_kernels gpu_test; do cp bin/conformance bin/$name; done
+for name in collectives gpu_kernels gpu_test python3; do cp bin/conformance bin/$name; done
+export PATH=$PWD/bin:$PATH
 
 # check STATUS VARIABLE=VALUE...: runs the script.
 check() {
@@ -40,6 +41,11 @@ lacks() { ! grep -qE "$2" "$1" || fail "'$2' is in $1"; }
 check 0 FOUND='8 0 0'
 has output '^=== some GPUs' && has output vs_copy=0.9 && has output ^PASSED
 has calls '^conformance -/- - -' && has calls ^collectives && lacks calls rank0
+has calls '^python3 .*--nproc-per-node=8 .*/check_torch.py' && has output 'torch +ok'
+check 1 FOUND='8 0 0' FAILS='python3*check_torch.py'
+has output 'torch +FAILED'
+check 0 FOUND='8 0 0' FAILS='python3*'
+has output 'torch +SKIPPED' && lacks calls check_torch
 
 check 0 FOUND='1 0 0'
 has calls '^conformance 1/2 rank1 lo .*On2' && has calls '^conformance 2/3 rank2 lo .*On3'

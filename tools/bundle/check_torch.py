@@ -1,0 +1,90 @@
+"""Checks treecomm.from_torch against PyTorch's own collectives, under torchrun.
+
+check_torch.py [cuda|cpu]
+"""
+
+import sys
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import treecomm
+
+ELEMENTS = 1 << 22
+
+
+def check_values(comm: treecomm.Communicator) -> None:
+    def batch(device: str) -> dict[str, Any]:
+        numbers = torch.arange(35, device=device).reshape(5, 7)
+        dtypes = torch.bool, torch.int16, torch.bfloat16, torch.float32, torch.complex64
+        return {"leaves": [numbers.to(dtype).T for dtype in dtypes], "empty": numbers[:0], "n": 1}
+
+    for device in comm.device, "cpu":
+        got = comm.broadcast(batch(device) if comm.rank == 0 else None)
+        torch.testing.assert_close(got, batch(comm.device), rtol=0, atol=0)
+
+    mine = (torch.arange(ELEMENTS, device=comm.device) % 1000 + comm.rank).float()
+    want = mine.clone()
+    dist.all_reduce(want)
+    assert torch.equal(comm.all_reduce({"x": mine})["x"], want)
+
+    try:
+        comm.all_reduce({f"key {comm.rank}": mine})
+    except treecomm.MismatchError:
+        return
+    assert comm.size == 1, "different keys gave no error"
+
+
+def check_gradients(comm: treecomm.Communicator) -> None:
+    shape = 2 * comm.size + 1, comm.size, 3
+    whole = torch.arange(torch.Size(shape).numel(), device=comm.device).reshape(shape).float()
+    rows, split = comm.dispatch(whole.requires_grad_())
+    squares = comm.heads_to_seq(comm.seq_to_heads(rows, split).square(), split)
+    comm.undispatch(squares, split).sum().backward()
+    assert torch.equal(whole.grad, 2 * whole.detach())
+
+
+def check_allocator(comm: treecomm.Communicator) -> None:
+    mine = torch.ones(ELEMENTS, device=comm.device)
+    comm.all_reduce(mine)
+    comm.synchronize()
+    before = torch.cuda.memory_allocated()
+    total = comm.all_reduce(mine)
+    assert torch.cuda.memory_allocated() - before >= total.nbytes
+
+
+def check_streams(comm: treecomm.Communicator) -> None:
+    """An unchecked call does not wait, so only the stream's order gives it its input."""
+    mine = torch.zeros(ELEMENTS, device=comm.device)
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(200_000_000)
+        assert comm.all_reduce(mine.fill_(1), check=False).eq(comm.size).all()
+        prepared = comm.prepare_all_reduce(mine)
+        prepared.run()
+        comm.synchronize()
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+        prepared.run()
+    mine.fill_(2)
+    graph.replay()
+    assert prepared.result.eq(2 * comm.size).all()
+    del graph
+
+
+def main() -> None:
+    on_gpu = sys.argv[1:] != ["cpu"]
+    comm = treecomm.from_torch(device="cuda" if on_gpu else "cpu", timeout=30)
+    checks = [check_values, check_gradients] + ([check_allocator, check_streams] if on_gpu else [])
+    for check in checks:
+        check(comm)
+    comm.barrier()
+    if comm.rank == 0:
+        print(f"PASSED on {comm.size} ranks of {comm.backend}, with PyTorch {torch.__version__}")
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
