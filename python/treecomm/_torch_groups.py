@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
+from ._core import Communicator
 from ._errors import make_error
 
 
@@ -23,7 +24,9 @@ class Group:
     store: Any
     gloo: Any = None
     # By backend: a communicator, and the options that it cannot change.
-    communicators: dict[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
+    communicators: dict[str, tuple[Communicator, Any, Any]] = dataclasses.field(
+        default_factory=dict
+    )
     parts: dict[tuple[int, ...], Group] = dataclasses.field(default_factory=dict)
 
     def choose_backend(self, device: str | None) -> str:
