@@ -33,6 +33,7 @@
 
 ABSL_FLAG(std::vector<std::string>, ranks,
           std::vector<std::string>({"8", "64", "1024"}), "Numbers of GPUs.");
+ABSL_FLAG(std::vector<std::string>, workloads, {}, "Names. By default, all.");
 
 namespace treecomm::bench {
 namespace {
@@ -61,7 +62,7 @@ struct Rank {
   Flat& flat;
   std::byte* memory;  // Any hollow address will do.
   const Tree& input;
-  const Job& job;  // Rank 0's.
+  const Job& job;  // Rank 0's. Empty for a comparison that has `parts`.
 };
 
 absl::Status TreeBroadcast(const Rank& rank) {
@@ -140,13 +141,116 @@ absl::Status RaggedGather(const Rank& rank) {
   return absl::OkStatus();
 }
 
+constexpr int64_t kSequenceRows = 16385;
+constexpr int64_t kQkvRows = 4097;
+
+Tree SequenceWhole(const Communicator&) {
+  return Tree::Tuple({Spec(DType::kBF16, {kSequenceRows, 1024}),
+                      Spec(DType::kBF16, {kSequenceRows, 128}),
+                      Spec(DType::kI64, {kSequenceRows})});
+}
+
+absl::Status TreeSequence(const Rank& rank) {
+  TC_ASSIGN_OR_RETURN(const Dispatched part, Dispatch(rank.comm, rank.input));
+  return Undispatch(rank.comm, part.local, part.split).status();
+}
+
+// Slicing is free. Then an uneven all-gather for each leaf.
+absl::Status SliceAndGather(const Rank& rank) {
+  const auto split = SequenceSplit::Balanced(kSequenceRows, rank.comm.size());
+  for (const Leaf& leaf : rank.input.leaves()) {
+    std::vector<int64_t> parts(split.sizes().begin(), split.sizes().end());
+    for (int64_t& part : parts)
+      part *= TensorOf(leaf).num_bytes() / kSequenceRows;
+    TC_RETURN_IF_ERROR(rank.flat.AllGather(rank.memory, parts)());
+  }
+  return absl::OkStatus();
+}
+
+Tree QkvRows(const Communicator& comm) {
+  const int64_t rows =
+      SequenceSplit::Balanced(kQkvRows, comm.size()).sizes()[comm.rank()];
+  const Tree kv = Spec(DType::kBF16, {rows, 8, 128});
+  return Tree::Tuple({Spec(DType::kBF16, {rows, 32, 128}), kv, kv});
+}
+
+absl::Status TreeSeqToHeads(const Rank& rank) {
+  return SeqToHeads(rank.comm, rank.input,
+                    SequenceSplit::Balanced(kQkvRows, rank.comm.size()))
+      .status();
+}
+
+// For each tensor: put each rank's columns together, and all-to-all.
+template <int64_t kRows>
+absl::Status PackAndExchange(const Rank& rank) {
+  const int ranks = rank.comm.size();
+  const auto split = SequenceSplit::Balanced(kRows, ranks);
+  for (const Leaf& leaf : rank.input.leaves()) {
+    const Tensor& mine = TensorOf(leaf);
+    std::vector<int64_t> received(split.sizes().begin(), split.sizes().end());
+    for (int64_t& part : received)
+      part *= mine.num_bytes() / mine.shape()[0] / ranks;
+    const std::vector<int64_t> sent(ranks, received[rank.comm.rank()]);
+    TC_RETURN_IF_ERROR(rank.Kernel(mine.num_bytes()));
+    TC_RETURN_IF_ERROR(
+        rank.flat.AllToAll(rank.memory, sent, rank.memory, received)());
+  }
+  return absl::OkStatus();
+}
+
+// `kCount` square f32 tensors on a line of all ranks. Shapes are declared,
+// since a DTensor knows its own.
+template <int kCount, int64_t kSide>
+struct Squares {
+  static Tree WithRows(int64_t rows) {
+    return Tree::List(
+        std::vector<Tree>(kCount, Spec(DType::kF32, {rows, kSide})));
+  }
+  static Tree Whole(const Communicator&) { return WithRows(kSide); }
+  static Tree Rows(const Communicator& comm) {
+    return WithRows(internal::ChunkPart(kSide, comm.size(), comm.rank()).size);
+  }
+
+  static absl::Status Move(const Rank& rank, const Placement& src,
+                           const Placement& dst) {
+    const Mesh line({rank.comm.size()}, {});
+    const Tree global = Whole(rank.comm);
+    return Reshard(rank.comm, rank.input, Layout(line, {src}),
+                   Layout(line, {dst}), {.global = &global})
+        .status();
+  }
+  static absl::Status ToColumns(const Rank& rank) {
+    return Move(rank, Shard{0}, Shard{1});
+  }
+  static absl::Status ToAll(const Rank& rank) {
+    return Move(rank, Shard{0}, Replicate());
+  }
+  static absl::Status SumToRows(const Rank& rank) {
+    return Move(rank, Partial(), Shard{0});
+  }
+
+  // An all-gather of padded rows for each tensor. A reduce-scatter costs the
+  // same.
+  static absl::Status OneByOne(const Rank& rank) {
+    const int64_t bytes =
+        internal::CeilDiv(kSide, rank.comm.size()) * kSide * 4;
+    for (int i = 0; i < kCount; ++i)
+      TC_RETURN_IF_ERROR(rank.EvenAllGather(bytes)());
+    return absl::OkStatus();
+  }
+};
+using Matrix = Squares<1, 2048>;
+using Shards = Squares<64, 256>;
+
 struct Comparison {
   const char* workload;
   const char* variant;
   absl::Status (*treecomm)(const Rank&);
   absl::Status (*recipe)(const Rank&);
-  int max_ranks = kMaxSimulatedRanks;
-  bool bounds_staging = true;
+  // A rank's input, as specs. If null, the workload's job has it.
+  Tree (*parts)(const Communicator&) = nullptr;
+  // If set, the recipe needs a number of ranks that divides it.
+  int divided = 0;
 };
 
 constexpr Comparison kComparisons[] = {
@@ -159,10 +263,14 @@ constexpr Comparison kComparisons[] = {
     {"gradients", ", fast halves", TreeMean<Summation::kFastHalves>,
      DictReduce},
     {"detections", "", TreeGather, RaggedGather},
-    // Its plans grow with the cube of the ranks, and at 1,024 pass 12 GB.
-    {"features", "", TreeGather, RaggedGather, /*max_ranks=*/128},
-    {"features", ", no staging bound", TreeGather, RaggedGather,
-     kMaxSimulatedRanks, /*bounds_staging=*/false},
+    {"features", "", TreeGather, RaggedGather},
+    {"sequence", "", TreeSequence, SliceAndGather, SequenceWhole},
+    {"qkv", "", TreeSeqToHeads, PackAndExchange<kQkvRows>, QkvRows, 8},
+    {"rows_to_columns", "", Matrix::ToColumns, PackAndExchange<2048>,
+     Matrix::Rows, 2048},
+    {"rows_to_all", "", Matrix::ToAll, Matrix::OneByOne, Matrix::Rows},
+    {"partial_to_rows", "", Matrix::SumToRows, Matrix::OneByOne, Matrix::Whole},
+    {"many_shards", "", Shards::ToAll, Shards::OneByOne, Shards::Rows},
 };
 
 // The largest over the ranks.
@@ -177,22 +285,22 @@ struct Row {
   Cost recipe;
 };
 
-// This rank's input, in the image of rank 0's. Parts of an all-gather differ in
-// their first dim.
-absl::StatusOr<Tree> InputLike(const Job& job, Communicator& comm) {
+// This rank's input, on its device. Parts of a job's all-gather differ from
+// rank 0's in their first dim.
+absl::StatusOr<Tree> InputLike(const Tree& image, const Job& job,
+                               Communicator& comm) {
   size_t index = 0;
-  return MapTensors(
-      job.input, [&](const Tensor& like) -> absl::StatusOr<Tensor> {
-        std::vector<int64_t> shape(like.shape().begin(), like.shape().end());
-        int64_t bytes = like.num_bytes();
-        if (job.pattern == Pattern::kAllGather) {
-          bytes = job.leaves[index++].parts[comm.rank()];
-          shape[0] = shape[0] * bytes / like.num_bytes();
-        }
-        TC_ASSIGN_OR_RETURN(const Buffer buffer, comm.device().Allocate(bytes));
-        return Tensor::Wrap(buffer.get(), like.dtype(), shape,
-                            {.location = comm.location(), .owner = buffer});
-      });
+  return MapTensors(image, [&](const Tensor& like) -> absl::StatusOr<Tensor> {
+    std::vector<int64_t> shape(like.shape().begin(), like.shape().end());
+    int64_t bytes = like.num_bytes();
+    if (job.pattern == Pattern::kAllGather) {
+      bytes = job.leaves[index++].parts[comm.rank()];
+      shape[0] = shape[0] * bytes / like.num_bytes();
+    }
+    TC_ASSIGN_OR_RETURN(const Buffer buffer, comm.device().Allocate(bytes));
+    return Tensor::Wrap(buffer.get(), like.dtype(), shape,
+                        {.location = comm.location(), .owner = buffer});
+  });
 }
 
 // Charges `side` to `cost`, from a moment that is the same on all ranks.
@@ -210,24 +318,25 @@ absl::Status Model(const Rank& rank, const Transport& clock,
 }
 
 absl::StatusOr<Row> Compare(const Comparison& comparison, int ranks) {
-  TC_ASSIGN_OR_RETURN(const std::vector<Workload> workloads,
-                      FindWorkloads({comparison.workload}));
   // Seeded ranks take turns, so they can share these.
   Job job;
   Row row;
-  CommunicatorOptions options;
-  if (!comparison.bounds_staging) options.staging_bytes = kMaxPayloadBytes;
   const auto fn = [&](internal::BareRank& bare) -> absl::Status {
     const Transport& clock = *bare.transport;
     TC_ASSIGN_OR_RETURN(
         Communicator comm,
-        Communicator::Create(std::move(bare.transport), bare.device, options));
+        Communicator::Create(std::move(bare.transport), bare.device));
     // A job fills host memory with values, which there is room to do once.
-    if (comm.rank() == 0) {
+    if (comm.rank() == 0 && comparison.parts == nullptr) {
+      TC_ASSIGN_OR_RETURN(const std::vector<Workload> workloads,
+                          FindWorkloads({comparison.workload}));
       TC_ASSIGN_OR_RETURN(job, workloads[0].build(comm, /*shrink=*/1));
     }
     TC_RETURN_IF_ERROR(Barrier(comm));
-    TC_ASSIGN_OR_RETURN(const Tree input, InputLike(job, comm));
+    TC_ASSIGN_OR_RETURN(const Tree input, InputLike(comparison.parts != nullptr
+                                                        ? comparison.parts(comm)
+                                                        : job.input,
+                                                    job, comm));
     TC_ASSIGN_OR_RETURN(const Buffer memory, comm.device().Allocate(1));
     const std::unique_ptr<Flat> flat = CreateTransportFlat(comm);
     const Rank rank = {comm, *flat, memory.get(), input, job};
@@ -244,7 +353,7 @@ absl::StatusOr<Row> Compare(const Comparison& comparison, int ranks) {
   return row;
 }
 
-absl::Status PrintTable(int ranks) {
+absl::Status PrintTable(int ranks, const std::vector<std::string>& only) {
   const size_t slot = internal::SlotCapacity(ranks);
   absl::PrintF(
       "\nModelled, not measured: %d H100s. Slots have %d bytes, %d in all.\n\n"
@@ -252,7 +361,9 @@ absl::Status PrintTable(int ranks) {
       "Control bytes |\n|---|--:|--:|--:|--:|--:|\n",
       ranks, slot, slot * ranks);
   for (const Comparison& comparison : kComparisons) {
-    if (ranks > comparison.max_ranks) continue;
+    if (comparison.divided % ranks != 0) continue;
+    if (!only.empty() && std::ranges::count(only, comparison.workload) == 0)
+      continue;
     TC_ASSIGN_OR_RETURN(const Row row, Compare(comparison, ranks));
     const double ours = static_cast<double>(row.treecomm.nanoseconds) / 1e3;
     const double theirs = static_cast<double>(row.recipe.nanoseconds) / 1e3;
@@ -266,13 +377,20 @@ absl::Status PrintTable(int ranks) {
 }
 
 absl::Status Main() {
+  const std::vector<std::string> only = absl::GetFlag(FLAGS_workloads);
+  for (const std::string& name : only) {
+    if (std::ranges::count(kComparisons, name, &Comparison::workload) == 0) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("no comparison is named '", name, "'"));
+    }
+  }
   for (const std::string& text : absl::GetFlag(FLAGS_ranks)) {
     int ranks = 0;
     if (!absl::SimpleAtoi(text, &ranks) || ranks < 2) {
       return absl::InvalidArgumentError(
           absl::StrCat("--ranks has '", text, "'; give numbers from 2"));
     }
-    TC_RETURN_IF_ERROR(PrintTable(ranks));
+    TC_RETURN_IF_ERROR(PrintTable(ranks, only));
   }
   return absl::OkStatus();
 }
