@@ -20,8 +20,8 @@ def _parse() -> argparse.Namespace:
     add = parser.add_argument
     add("--out", type=Path, required=True, help="the directory for compare.{md,json,svg}")
     add("--workloads", type=lambda text: text.split(","), help="names, and 'packing'; default: all")
-    add("--seconds", type=float, default=5, help="for each workload's samples; default: 5")
-    add("--turns", type=int, default=7, help="how often contenders take turns; default: 7")
+    add("--seconds", type=float, default=4.5, help="for each workload's samples; default: 4.5")
+    add("--turns", type=int, default=9, help="how often contenders take turns; default: 9")
     add("--shrink", type=int, default=1, help="divides the large dims")
     add("--smoke", action="store_true", help="check every result, on small trees and few samples")
     add("--mpiexec", default="mpiexec", help="the launcher; default: the one on PATH")

@@ -9,6 +9,10 @@ from typing import Any
 from .contender import Contender
 from .values import difference
 
+# A row of slow calls may end early.
+_FEWEST_TURNS = 5
+_MOST_OVERRUN = 3
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -80,12 +84,16 @@ def measure(
     share = schedule.seconds / schedule.turns / len(runners)
     counts = [1] * len(runners)
     samples: list[list[float]] = [[] for _ in runners]
-    for _ in range(schedule.turns):
+    spent = 0.0
+    for turn in range(schedule.turns):
+        if turn >= _FEWEST_TURNS and spent > _MOST_OVERRUN * schedule.seconds:
+            break
         for i, runner in enumerate(runners):
             start = time.perf_counter()
             seconds = runner.sample(counts[i])
             *seconds, elapsed = ranks.slowest([*seconds, time.perf_counter() - start])
             samples[i] += seconds
+            spent += elapsed
             counts[i] = max(1, int(counts[i] * share / elapsed))
     for runner in runners:
         runner.check()
