@@ -221,7 +221,7 @@ absl::Status Main() {
   // `bazel run` changes the directory, and says from which.
   const char* directory = std::getenv("BUILD_WORKING_DIRECTORY");
   const std::string path = absl::GetFlag(FLAGS_json);
-  const absl::Status unwritable =
+  absl::Status unwritable =
       absl::InvalidArgumentError(absl::StrCat("cannot write ", path));
   std::ofstream json;
   if (!path.empty() && world->has_rank_zero()) {

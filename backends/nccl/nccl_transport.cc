@@ -121,7 +121,7 @@ absl::Status NcclTransport::BatchOverNccl(const CallInfo& call,
   }
 
   GpuDevice& device = *comm_->device();
-  const absl::Status moved = [&] {
+  absl::Status moved = [&] {
     TC_RETURN_IF_ERROR(
         device.Memcpy(memory, host, out_bytes, Direction::kToDevice));
     TC_RETURN_IF_ERROR(comm_->Launch(call, staged));

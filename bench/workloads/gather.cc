@@ -27,8 +27,9 @@ absl::StatusOr<Job> GatherJob(Communicator& comm,
   TC_ASSIGN_OR_RETURN(job.input, ToDevice(comm, values));
   job.run = [&comm, input = job.input](Trees* results) {
     absl::StatusOr<Trees> all = AllGather(comm, input);
-    if (all.ok() && results != nullptr) *results = *std::move(all);
-    return all.status();
+    if (!all.ok()) return all.status();
+    if (results != nullptr) *results = *std::move(all);
+    return absl::OkStatus();
   };
   job.prepare = [&comm, input = job.input] {
     return PrepareAllGather(comm, input);
@@ -74,8 +75,7 @@ std::vector<Workload> GatherWorkloads() {
 // As in nccl-tests, `bytes` is what all ranks give together.
 absl::StatusOr<Job> GatherOfSize(Communicator& comm, int64_t leaves,
                                  int64_t bytes) {
-  const Tree spec =
-      VectorsSpec(leaves, std::max(4 * leaves, bytes / comm.size()));
+  Tree spec = VectorsSpec(leaves, std::max(4 * leaves, bytes / comm.size()));
   return GatherJob(comm, [&](int) { return spec; });
 }
 

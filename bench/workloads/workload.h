@@ -88,8 +88,9 @@ absl::StatusOr<std::vector<Workload>> FindWorkloads(
 
 // The last step of a Job::run.
 inline absl::Status Deliver(absl::StatusOr<Tree>&& result, Trees* results) {
-  if (result.ok() && results != nullptr) *results = {*std::move(result)};
-  return result.status();
+  if (!result.ok()) return result.status();
+  if (results != nullptr) *results = {*std::move(result)};
+  return absl::OkStatus();
 }
 
 }  // namespace treecomm::bench
