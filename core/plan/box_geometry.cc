@@ -1,6 +1,7 @@
 #include "treecomm/core/plan/box_geometry.h"
 
 #include <algorithm>
+#include <cmath>
 #include <variant>
 
 #include "treecomm/core/base/bytes.h"
@@ -203,7 +204,7 @@ int64_t CostOf(const Sharding& src, const Sharding& dst, const Geometry& g,
     // Scratch lasts as long as the plan, and has a third of the bound.
     cost = std::max(3 * scratch, 1.5 * staged);
   }
-  return static_cast<int64_t>(std::min(cost, 16.0 * kMaxPayloadBytes) + 0.5);
+  return std::llround(std::min(cost, 16.0 * kMaxPayloadBytes));
 }
 
 }  // namespace
