@@ -22,14 +22,14 @@ tc_library(
     ],
 )
 
-# The suite on simulators that get the plans of other transports. Limits and closing do not depend
-# on plans. Each draws its own seeds.
+# The suite on simulators that get the plans of other transports. Limits, errors and closing do not
+# depend on plans. Each draws its own seeds.
 [
     tc_test(
         name = "conformance_%s_test" % variant,
         size = "medium",
         args = [
-            "--gtest_filter=-Limits.*:Closing.*:Errors.*",
+            "--gtest_filter=-Limits.*:Closing.*:*Errors.*",
             "--first_seed=%d" % (1000 * (index + 1)),
         ],
         env = {"TREECOMM_TEST_VARIANT": variant},

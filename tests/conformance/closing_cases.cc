@@ -35,6 +35,9 @@ void ExpectClosed(Rank& me, const Mentions& mentions = {}, CallSite site = {}) {
       Send(comm, tree, me.right()),
       Recv(comm, me.left()).status(),
       AllReduce(comm, tree, {.check = false}).status()};
+  const Layout everywhere = Layout::Replicated(Mesh({me.size()}));
+  statuses.push_back(Reshard(comm, tree, everywhere, everywhere).status());
+  statuses.push_back(Dispatch(comm, tree).status());
   for (const Op op : kAllOps) {
     statuses.push_back(Try(me, {.op = op}, tree));
     statuses.push_back(TryPrepare(me, {.op = op}, tree));

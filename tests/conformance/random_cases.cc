@@ -42,10 +42,12 @@ void CheckRandomCall(Rank& me, int operation, Way way, bool or_checked,
   if (way == Way::kChecked && shared.OneIn(2)) CheckScript(me, script, mode);
 }
 
-// Each rank models all ranks, so the most ranks take the first half alone.
-std::vector<uint64_t> SeedsOf(const Rank& me) {
+// Each rank models all ranks, so the most ranks take the first half alone. A
+// move has a layout for each leaf, and halves the seeds again.
+std::vector<uint64_t> SeedsOf(const Rank& me, int operation) {
   std::vector<uint64_t> seeds = me.seeds();
   if (me.size() > 4) seeds.resize((seeds.size() + 1) / 2);
+  if (operation >= std::ssize(kAllOps)) seeds.resize((seeds.size() + 1) / 2);
   return seeds;
 }
 
@@ -54,8 +56,8 @@ constexpr int64_t kLarge = 100'000;
 
 // Trees are small, but for every third seed.
 void Sweep(Rank& me, Way way) {
-  for (const uint64_t seed : SeedsOf(me)) {
-    for (int operation = 0; operation < kNumOperations; ++operation) {
+  for (int operation = 0; operation < kNumOperations; ++operation) {
+    for (const uint64_t seed : SeedsOf(me, operation)) {
       CheckRandomCall(me, operation, way, /*or_checked=*/false, seed,
                       seed % 3 == 2 ? kLarge : 0);
     }
@@ -68,8 +70,8 @@ CONFORMANCE_CASE(Random, Unchecked) { Sweep(me, Way::kUnchecked); }
 
 // With little staging, chunks end in the middle of strided leaves.
 void SweepInChunks(Rank& me) {
-  for (const uint64_t seed : SeedsOf(me)) {
-    for (int operation = 0; operation < kNumOperations; ++operation) {
+  for (int operation = 0; operation < kNumOperations; ++operation) {
+    for (const uint64_t seed : SeedsOf(me, operation)) {
       CheckRandomCall(
           me, operation, static_cast<Way>(seed % 3), /*or_checked=*/true, seed,
           seed % 4 == 3 ? kLarge : me.comm().options().staging_bytes * 2);

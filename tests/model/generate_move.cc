@@ -34,8 +34,9 @@ bool Suits(const Layout& layout, DType dtype) {
     const auto* partial = std::get_if<Partial>(&placement);
     if (partial == nullptr) continue;
     const bool adds = partial->op <= ReduceOp::kMean;
-    const bool wide = dtype >= DType::kF16 ||
-                      (partial->op == ReduceOp::kSum && IsInteger(dtype));
+    const DType least = layout.mesh().size() <= 8 ? DType::kF16 : DType::kF32;
+    const bool wide =
+        dtype >= least || (partial->op == ReduceOp::kSum && IsInteger(dtype));
     if (adds ? !wide : IsComplex(dtype)) return false;
   }
   return true;

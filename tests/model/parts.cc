@@ -17,14 +17,14 @@ Sizes SizesUnder(const Shard& shard, int64_t length, int64_t parts) {
 }
 
 void TakeFrom(const Array& whole, const Indices& indices, size_t dim,
-              int64_t element, std::string& bytes) {
+              int64_t element, int64_t size, std::string& bytes) {
   if (dim == indices.size()) {
-    const int64_t size = DTypeSize(whole.dtype);
     bytes.append(whole.bytes, element * size, size);
     return;
   }
   for (const int64_t i : indices[dim]) {
-    TakeFrom(whole, indices, dim + 1, element * whole.shape[dim] + i, bytes);
+    TakeFrom(whole, indices, dim + 1, element * whole.shape[dim] + i, size,
+             bytes);
   }
 }
 
@@ -68,7 +68,15 @@ Array Take(const Array& whole, const Indices& indices) {
   Array part = {whole.dtype};
   for (const Sizes& entries : indices)
     part.shape.push_back(std::ssize(entries));
-  TakeFrom(whole, indices, 0, 0, part.bytes);
+  // The last dims that are taken whole act as one large element.
+  Indices outer = indices;
+  int64_t size = DTypeSize(whole.dtype);
+  while (!outer.empty() &&
+         std::ssize(outer.back()) == whole.shape[outer.size() - 1]) {
+    size *= std::ssize(outer.back());
+    outer.pop_back();
+  }
+  TakeFrom(whole, outer, 0, 0, size, part.bytes);
   return part;
 }
 

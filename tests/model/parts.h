@@ -15,7 +15,7 @@
 
 namespace treecomm::model {
 
-// For each dim, the entries that a rank has, in its order.
+// For each dim, the entries that a rank has, in rising order.
 using Indices = std::vector<Sizes>;
 
 Indices Everything(const Sizes& shape);

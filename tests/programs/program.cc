@@ -65,8 +65,11 @@ class Author {
 
   Program Write() && {
     DrawOptions();
+    // Past 16 ranks, the roots of an all-gather take turns.
     std::vector<int> everyone(
-        random_.Pick({1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 5, 6, 8}));
+        random_.OneIn(200)
+            ? 18
+            : random_.Pick({1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 5, 6, 8}));
     std::iota(everyone.begin(), everyone.end(), 0);
     program_.groups.push_back(std::move(everyone));
     for (int64_t more = random_.Between(2, 8); more > 0; --more) AddStep();
@@ -83,7 +86,7 @@ class Author {
     if (random_.OneIn(2)) {
       options.communicator.staging_bytes = random_.Between(4096, 6000);
     }
-    options.fault_rate = random_.Pick({0.0, 0.0, 0.005, 0.02});
+    options.fault_rate = random_.Pick({0.0, 0.0, 0.02, 0.06});
     program_.impatient = options.fault_rate > 0 && random_.OneIn(3);
     if (program_.impatient) {
       options.communicator.timeout = absl::Milliseconds(100);
