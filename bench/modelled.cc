@@ -251,6 +251,7 @@ struct Comparison {
   Tree (*parts)(const Communicator&) = nullptr;
   // If set, the recipe needs a number of ranks that divides it.
   int divided = 0;
+  int max_ranks = kMaxSimulatedRanks;
 };
 
 constexpr Comparison kComparisons[] = {
@@ -263,7 +264,9 @@ constexpr Comparison kComparisons[] = {
     {"gradients", ", fast halves", TreeMean<Summation::kFastHalves>,
      DictReduce},
     {"detections", "", TreeGather, RaggedGather},
-    {"features", "", TreeGather, RaggedGather},
+    // At 1,024 ranks each gets 36 GB in hundreds of rounds, which is slow to
+    // run.
+    {"features", "", TreeGather, RaggedGather, nullptr, 0, /*max_ranks=*/256},
     {"sequence", "", TreeSequence, SliceAndGather, SequenceWhole},
     {"qkv", "", TreeSeqToHeads, PackAndExchange<kQkvRows>, QkvRows, 8},
     {"rows_to_columns", "", Matrix::ToColumns, PackAndExchange<2048>,
@@ -361,7 +364,8 @@ absl::Status PrintTable(int ranks, const std::vector<std::string>& only) {
       "Control bytes |\n|---|--:|--:|--:|--:|--:|\n",
       ranks, slot, slot * ranks);
   for (const Comparison& comparison : kComparisons) {
-    if (comparison.divided % ranks != 0) continue;
+    if (comparison.divided % ranks != 0 || ranks > comparison.max_ranks)
+      continue;
     if (!only.empty() && std::ranges::count(only, comparison.workload) == 0)
       continue;
     TC_ASSIGN_OR_RETURN(const Row row, Compare(comparison, ranks));
