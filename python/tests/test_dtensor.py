@@ -154,8 +154,8 @@ class Checks:
         }
         tree = dict(reversed(tree.items())) if self.comm.rank == 1 else tree
         result = redistribute(tree, placements=lambda path, x: [Replicate()] * x.device_mesh.ndim)
-        for key, x in tree.items():
-            assert_close(result[key].to_local(), x.full_tensor())
+        for key in sorted(tree):  # DTensor itself needs one order on all ranks.
+            assert_close(result[key].to_local(), tree[key].full_tensor())
 
     def fsdp_over_tp(self):
         nested = [_StridedShard(0, split_factor=2), Shard(0)]
