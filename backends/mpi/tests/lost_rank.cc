@@ -35,8 +35,9 @@ absl::Status RunRank(Communicator& comm, std::string_view how) {
 // Both ways to start have a turn.
 absl::Status RunJob(std::string_view how) {
   if (how == "exit") {
-    TC_ASSIGN_OR_RETURN(Communicator comm, CreateMpiCommunicator());
-    return RunRank(comm, how);
+    absl::StatusOr<treecomm::Communicator> comm =
+        treecomm::CreateMpiCommunicator();
+    return comm.ok() ? RunRank(*comm, how) : comm.status();
   }
   TC_ASSIGN_OR_RETURN(const std::unique_ptr<World> world, OpenWorld());
   return world->Run([&](Communicator& comm) { return RunRank(comm, how); });
