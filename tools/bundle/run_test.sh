@@ -13,7 +13,7 @@ cat >bin/conformance <<'END'
 #!/bin/sh
 call="${0##*/} ${RANK:--}/${WORLD_SIZE:--} ${NCCL_HOSTID:--} ${NCCL_SOCKET_IFNAME:--} $*"
 echo "$call" >>calls
-[ "${0##*/}" != gpu_kernels ] || echo 'pack vs_copy=0.9'
+[ "${0##*/}" != gpu_kernels ] || echo "pack vs_copy=${PACKS:-0.9 target met}"
 case $call in
   ${FAILS:-none}) exit 1 ;;
   ${HANGS:-none}) exec sleep 100 ;;
@@ -47,7 +47,13 @@ has output 'torch +FAILED'
 check 0 FOUND='8 0 0' FAILS='python3*'
 has output 'torch +SKIPPED' && lacks calls check_torch
 
+check 0 FOUND='8 0 0' PACKS='0.5 TARGET MISSED'
+has output 'kernels_target +MISSED' && has output '^TARGET MISSED' && lacks output PASSED
+
 check 0 FOUND='1 0 0'
+lacks output MISSED
+[[ $(grep -m 1 -E '^(collectives|conformance|python3)' calls) == collectives* ]] ||
+  fail 'a slow test could take the time of the benchmarks'
 has calls '^conformance 1/2 rank1 lo .*On2' && has calls '^conformance 2/3 rank2 lo .*On3'
 
 check 1 FOUND='1 0 0' FAILS='conformance?2/3*'
@@ -60,7 +66,7 @@ has calls '^conformance 1/2 - -' && lacks calls rank0 && lacks output .
 check 1 FOUND='1 1 2' FAILS='collectives*'
 has output '^=== rank 1' && has output 'collectives +FAILED'
 
-check 1 FOUND='8 0 0' HANGS='conformance*' TREECOMM_BUNDLE_SECONDS=4
-has output 'suite +(TIMEOUT|NO TIME)' && has output 'collectives +NO TIME' && lacks calls ^collectives
+check 1 FOUND='1 0 0' HANGS='conformance*' TREECOMM_BUNDLE_SECONDS=4
+has output 'suite +(TIMEOUT|NO TIME)' && has output 'suite_3_on_one_gpu +NO TIME' && lacks calls On3
 
 check 2 TREECOMM_BUNDLE_SECONDS=soon
