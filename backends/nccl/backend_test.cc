@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -25,6 +27,13 @@ using Schedule = NcclStandInOptions::Schedule;
 using RankFunction = absl::FunctionRef<absl::Status(Communicator&)>;
 
 constexpr absl::Duration kShort = absl::Milliseconds(30);
+
+// Only the watchdog can bring this about.
+void AwaitAbort(const NcclStandIn& stand_in, int gpu) {
+  while (!stand_in.counters(gpu).calls.contains("ncclCommAbort")) {
+    absl::SleepFor(absl::Milliseconds(5));
+  }
+}
 
 // Two GPUs that do nothing until the host waits, and never notice a dead peer.
 class Backend : public testing::Test {
@@ -55,13 +64,6 @@ class Backend : public testing::Test {
     cost.allocations -= before.allocations;
     for (auto& [name, count] : cost.calls) count -= before.calls[name];
     return cost;
-  }
-
-  // Only the watchdog can bring this about.
-  void AwaitAbort(int gpu) {
-    while (!stand_in_.counters(gpu).calls.contains("ncclCommAbort")) {
-      absl::SleepFor(absl::Milliseconds(5));
-    }
   }
 
   NcclStandIn stand_in_{
@@ -309,8 +311,11 @@ TEST_F(Backend, CapturesOnASideStreamAndRefusesOtherCalls) {
       {.stream = [&](int gpu) { return current[gpu]; }});
 }
 
-TEST(Teardown, IsNotHeldUpByALiveGraph) {
-  NcclStandIn stand_in({.gpus = 2, .close_patience = absl::Milliseconds(500)});
+// Rank 0 calls `last` once both ranks have a graph, which outlives the run.
+void RunWithLiveGraphs(
+    absl::Duration patience,
+    absl::FunctionRef<void(NcclStandIn&, Communicator&)> last) {
+  NcclStandIn stand_in({.gpus = 2, .close_patience = patience});
   void* streams[] = {*stand_in.CreateStream(0), *stand_in.CreateStream(1)};
   std::function<absl::Status()> graphs[2];
   EXPECT_OK(RunOnGpus(
@@ -321,13 +326,84 @@ TEST(Teardown, IsNotHeldUpByALiveGraph) {
         TC_ASSIGN_OR_RETURN(
             graphs[comm.rank()],
             stand_in.Capture(streams[comm.rank()], [&] { return sum.Run(); }));
-        if (comm.rank() == 0) comm.Abort();
+        if (comm.rank() == 0) last(stand_in, comm);
         return absl::OkStatus();
       },
       {.stream = [&](int gpu) { return streams[gpu]; }}));
   EXPECT_ERROR(stand_in.CheckNoLeaks(), absl::StatusCode::kInternal, "leaked");
   graphs[0] = graphs[1] = nullptr;
   while (!stand_in.CheckNoLeaks().ok()) absl::SleepFor(absl::Milliseconds(5));
+}
+
+TEST(Teardown, IsNotHeldUpByALiveGraph) {
+  RunWithLiveGraphs(absl::Milliseconds(500),
+                    [](NcclStandIn&, Communicator& comm) { comm.Abort(); });
+}
+
+// An abort that cannot end begins at each of the call's changes of GPU in turn.
+// One of those lies between its look for a failure and its taking of the lock.
+TEST(Teardown, DoesNotHoldUpACallThatItOvertakes) {
+  int aborted = 0;
+  for (int nth = 0, seen = 1; nth < seen; ++nth) {
+    seen = 0;
+    RunWithLiveGraphs(kShort, [&](NcclStandIn& stand_in, Communicator& comm) {
+      const Vendor vendor = LinkedVendor().value();
+      const GpuScope elsewhere(*vendor.cuda, 1);
+      NcclStandIn::Interleave(
+          [&](std::string_view name) {
+            if (name != "cudaSetDevice" || seen++ != nth) return;
+            comm.Abort();
+            AwaitAbort(stand_in, 0);
+          },
+          [&] { aborted += absl::IsAborted(comm.Synchronize()); });
+    });
+  }
+  EXPECT_GE(aborted, 3);
+}
+
+TEST_F(Backend, ReleasingMemoryWaitsForTheFreesBeforeItTrims) {
+  RunWithHostControl([&](Communicator& comm) -> absl::Status {
+    Device& device = comm.device();
+    TC_RETURN_IF_ERROR(device.Allocate(64).status());
+    device.Retain(device.Allocate(64).value());
+    device.ReleaseUnusedMemory();
+    Counters counters = stand_in_.counters(comm.rank());
+    EXPECT_EQ(counters.calls["cudaFreeAsync"], 2);
+    EXPECT_EQ(counters.calls["cudaMemPoolTrimTo"], 1);
+    EXPECT_EQ(counters.early_trims, 0);
+    return absl::OkStatus();
+  });
+}
+
+TEST(ReleasingMemory, GivesUpBehindAStuckCollective) {
+  NcclStandIn stand_in({.gpus = 2,
+                        .notices_dead_peers = false,
+                        .close_patience = absl::Milliseconds(500)});
+  EXPECT_OK(RunOnGpus({}, [&](Communicator& comm) -> absl::Status {
+    const int other = 1 - comm.rank();
+    TC_ASSIGN_OR_RETURN(Prepared ring,
+                        PrepareSendRecv(comm, OnGpu(comm, 1), other, other));
+    if (comm.rank() == 1) return absl::OkStatus();
+    TC_RETURN_IF_ERROR(ring.Run());
+    TC_RETURN_IF_ERROR(comm.device().Allocate(64).status());
+    comm.device().ReleaseUnusedMemory();
+    EXPECT_EQ(stand_in.counters(0).early_trims, 1);
+    comm.Abort();
+    return absl::OkStatus();
+  }));
+}
+
+TEST_F(Backend, ARankInNoGroupSplitsWithAColourAndKeepsNothing) {
+  Run([&](Communicator& comm) -> absl::Status {
+    const bool member = comm.rank() == 1;
+    TC_ASSIGN_OR_RETURN(auto child,
+                        Split(comm, member ? std::optional(0) : std::nullopt));
+    EXPECT_EQ(child.has_value(), member);
+    EXPECT_EQ(stand_in_.counters(comm.rank()).calls["ncclCommDestroy"],
+              member ? 0 : 1);
+    if (member) TC_RETURN_IF_ERROR(ExpectWorking(*child));
+    return ExpectWorking(comm);
+  });
 }
 
 TEST_F(Backend, NoticesStuckWorkThatNobodyWaitsFor) {
@@ -337,7 +413,7 @@ TEST_F(Backend, NoticesStuckWorkThatNobodyWaitsFor) {
                                         1 - comm.rank()));
     if (comm.rank() == 1) return absl::OkStatus();
     EXPECT_OK(ring.Run(absl::Milliseconds(300)));
-    AwaitAbort(0);
+    AwaitAbort(stand_in_, 0);
     EXPECT_ERROR(comm.Synchronize(), kTooLate, "the GPU's work for Run",
                  "300ms waiting for rank 1");
     return absl::OkStatus();
@@ -351,7 +427,7 @@ TEST_F(Backend, AnAsynchronousErrorReleasesTheHostTransport) {
       stand_in_.FailCall(0, "ncclCommGetAsyncError", 1);
       EXPECT_ERROR(Barrier(comm), kAborted, "ncclCommGetAsyncError");
     }
-    AwaitAbort(0);
+    AwaitAbort(stand_in_, 0);
     return absl::OkStatus();
   });
 }
@@ -362,7 +438,7 @@ TEST_F(Backend, ADeadlineNamesThePeerAndAbortsNccl) {
       EXPECT_ERROR(Recv(comm, 1, {.timeout = kShort}).status(), kTooLate,
                    "30ms waiting for rank 1");
     }
-    AwaitAbort(0);
+    AwaitAbort(stand_in_, 0);
     return absl::OkStatus();
   });
 }

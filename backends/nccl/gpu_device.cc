@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "treecomm/backends/host/kernels.h"
+#include "treecomm/core/backend/call_info.h"
 #include "treecomm/core/base/status_macros.h"
 
 namespace treecomm::internal::gpu {
@@ -109,11 +110,24 @@ absl::StatusOr<Buffer> GpuDevice::AllocateFromCaller(int64_t bytes) {
 }
 
 void GpuDevice::ReleaseUnusedMemory() {
-  queue_->Tidy();
-  const absl::Status status = queue_->Submit([&](Stream stream) {
-    if (pool_ != nullptr) pool_->Trim(stream);
-    return absl::OkStatus();
-  });
+  // The stream may be stuck behind a collective, even one with no deadline.
+  const Deadline deadline = Deadline::After(vendor_.close_patience);
+  const auto in_time = [&] {
+    return deadline.Passed() ? absl::DeadlineExceededError("")
+                             : absl::OkStatus();
+  };
+  absl::Status status = queue_->Await(in_time);  // Drops what work retains.
+  if (pool_ != nullptr) {
+    status.Update(queue_->Submit([&](Stream stream) {
+      pool_->FreeDropped(stream);
+      return absl::OkStatus();
+    }));
+    status.Update(queue_->Synchronize(in_time));
+    status.Update(queue_->Submit([&](Stream) {
+      pool_->Trim();
+      return absl::OkStatus();
+    }));
+  }
   // Freeing pinned memory may wait for every GPU of the process, and a peer's
   // may be waiting for this rank.
   if (status.ok() && !has_peers_) pinned_->Trim();

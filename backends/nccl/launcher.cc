@@ -48,6 +48,13 @@ absl::StatusOr<int> ReadNumber(Lookup lookup, const char* name, int least) {
                    "\", but must be a whole number of at least ", least));
 }
 
+// srun sets PMI_RANK too, when it is told to serve MPI.
+bool IsSrun(Lookup lookup, const Variables& launcher) {
+  const std::string_view rank = launcher.rank;
+  return rank == "SLURM_PROCID" ||
+         (rank == "PMI_RANK" && !lookup(launcher.local_rank));
+}
+
 std::string DefaultIdFile(Lookup lookup, const Variables& launcher) {
   if (const char* path = lookup("TREECOMM_ID_FILE"); path && *path != '\0') {
     return path;
@@ -59,7 +66,7 @@ std::string DefaultIdFile(Lookup lookup, const Variables& launcher) {
   }
   // Under another launcher, a step may cover only some of the ranks.
   const char* step = lookup("SLURM_STEP_ID");
-  if (step != nullptr && std::string_view(launcher.rank) == "SLURM_PROCID") {
+  if (step != nullptr && IsSrun(lookup, launcher)) {
     absl::StrAppend(&job, "-", step);
   }
   if (job.empty()) job = absl::StrCat("-", getppid());
@@ -186,11 +193,8 @@ absl::StatusOr<std::optional<LaunchedRank>> ReadLauncher(Lookup lookup) {
           absl::StrCat(launcher.rank, " is ", self.rank, ", but ",
                        launcher.size, " is only ", self.size));
     }
-    // srun sets PMI_RANK too, when it is told to serve MPI.
-    const bool pmi = std::string_view(launcher.rank) == "PMI_RANK";
-    const char* local = pmi && !lookup(launcher.local_rank)
-                            ? "SLURM_LOCALID"
-                            : launcher.local_rank;
+    const char* local =
+        IsSrun(lookup, launcher) ? "SLURM_LOCALID" : launcher.local_rank;
     if (lookup(local)) {
       TC_ASSIGN_OR_RETURN(self.local_rank, ReadNumber(lookup, local, 0));
     }

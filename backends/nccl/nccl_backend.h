@@ -92,7 +92,9 @@ absl::StatusOr<Communicator> CreateNcclCommunicator(
     std::unique_ptr<Transport> control = nullptr);
 
 // From an idle ncclComm_t of the loaded NCCL. It works on a duplicate, so the
-// caller may go on using `comm`, or destroy it.
+// caller may go on using `comm`, or destroy it. If `comm` is blocking, as by
+// default, this has no deadline. If it has splitShare set, aborting either one
+// aborts both.
 absl::StatusOr<Communicator> CreateNcclCommunicator(
     ncclComm* comm, const NcclOptions& options = {},
     std::unique_ptr<Transport> control = nullptr);

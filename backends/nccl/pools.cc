@@ -23,17 +23,13 @@ absl::StatusOr<Buffer> DevicePool::Allocate(int64_t bytes, Stream stream) {
                 });
 }
 
-void DevicePool::Trim(Stream stream) {
-  FreeDropped(stream);
-  cuda_->TrimPool(pool_);
-}
-
 void DevicePool::Orphan(Stream stream) {
   {
     const std::lock_guard lock(mutex_);
     orphaned_ = true;
   }
-  Trim(stream);
+  FreeDropped(stream);
+  Trim();
 }
 
 void DevicePool::FreeDropped(Stream stream) {

@@ -27,12 +27,13 @@ class DevicePool : public std::enable_shared_from_this<DevicePool> {
 
   // These need the GPU current, and `stream` to follow all that uses the pool.
   absl::StatusOr<Buffer> Allocate(int64_t bytes, Stream stream);
-  void Trim(Stream stream);
+  void FreeDropped(Stream stream);
+  // Gives back at least what was freed before the host last synchronized.
+  void Trim() { cuda_->TrimPool(pool_); }
   // From now on there is no stream, so dropping a buffer waits for the GPU.
   void Orphan(Stream stream);
 
  private:
-  void FreeDropped(Stream stream);
   void Drop(std::byte* memory);
 
   const std::shared_ptr<CudaApi> cuda_;

@@ -43,11 +43,19 @@ TEST(System, SaysWhatIsMissing) {
                "driver is too old", "CUDA 12.8", "CUDA 13.0");
   EXPECT_ERROR(WhyNot({.gpus = 0}), kUnavailable, "no GPU is visible");
   EXPECT_ERROR(WhyNot({.nccl_version = 0}), kUnavailable, "no NCCL was found");
-  EXPECT_ERROR(WhyNot({.nccl_version = 21701}), kUnavailable,
-               "NCCL 2.17.1 is too old", "2.18.1");
+  EXPECT_ERROR(WhyNot({.nccl_version = 21806}), kUnavailable,
+               "NCCL 2.18.6 is too old", "2.19.1");
   EXPECT_ERROR(WhyNot({.nccl_version = 2708}), kUnavailable, "NCCL 2.7.8");
-  EXPECT_OK(WhyNot({.gpus = 2, .nccl_version = 21801}));
+  EXPECT_OK(WhyNot({.gpus = 2, .nccl_version = 21901}));
   EXPECT_ERROR(GetNcclSystem().status(), kUnavailable, "NcclStandIn");
+}
+
+absl::Status MyStep(Communicator& comm) { return ExpectWorking(comm); }
+
+TEST(Docs, TestingWithoutAGpu) {
+  treecomm::NcclStandIn gpus({.gpus = 4, .seed = 7});
+  EXPECT_TRUE(treecomm::RunOnGpus({}, MyStep).ok());
+  EXPECT_TRUE(gpus.CheckNoLeaks().ok());
 }
 
 class Start : public testing::Test {
@@ -233,6 +241,15 @@ TEST(Launcher, ReadsEachOnesVariables) {
                      {"SLURM_LOCALID", "3"},
                      {"TREECOMM_ID_FILE", "a/b"}}),
             "1/2 gpu 3 a/b");
+  // srun --mpi=pmi2, and then MPICH's mpirun inside a job.
+  std::map<std::string, const char*> pmi = {{"PMI_RANK", "1"},
+                                            {"PMI_SIZE", "2"},
+                                            {"SLURM_LOCALID", "3"},
+                                            {"SLURM_JOB_ID", "77"},
+                                            {"SLURM_STEP_ID", "4"}};
+  EXPECT_EQ(Summary(pmi), "1/2 gpu 3 .treecomm-id-77-4");
+  pmi["MPI_LOCALRANKID"] = "0";
+  EXPECT_EQ(Summary(pmi), "1/2 gpu 0 .treecomm-id-77");
   EXPECT_EQ(
       Summary({{"RANK", "6"}, {"WORLD_SIZE", "8"}, {"TREECOMM_ID_FILE", "x"}}),
       "6/8 gpu 2 x");
@@ -250,7 +267,9 @@ TEST(Launcher, ReadsEachOnesVariables) {
 
 TEST_F(Start, FromTheEnvironment) {
   unsetenv("RANK");
-  EXPECT_ERROR(CreateNcclCommunicator().status(), kBadInput, "no launcher");
+  absl::StatusOr<treecomm::Communicator> comm =
+      treecomm::CreateNcclCommunicator();
+  EXPECT_ERROR(comm.status(), kBadInput, "no launcher");
   setenv("RANK", "0", 1);
   setenv("WORLD_SIZE", "2", 1);
   setenv("LOCAL_RANK", "3", 1);
@@ -258,8 +277,8 @@ TEST_F(Start, FromTheEnvironment) {
   options.id_file = folder_ + "/chosen";
   OnThreads(2, [&](int rank) -> absl::Status {
     if (rank == 0) return Use(CreateNcclCommunicator(options), 0, 3);
-    TC_ASSIGN_OR_RETURN(auto comm, JoinLaunched(Launched(1, 2), options));
-    return Use(MakeCommunicator(std::move(comm), {}), 1, 1);
+    TC_ASSIGN_OR_RETURN(auto joined, JoinLaunched(Launched(1, 2), options));
+    return Use(MakeCommunicator(std::move(joined), {}), 1, 1);
   });
   unsetenv("RANK");
   EXPECT_TRUE(std::filesystem::is_empty(folder_));

@@ -60,6 +60,7 @@ class CudaApi {
   virtual void DestroyEvent(Event event) = 0;
   virtual absl::Status Record(Event event, Stream stream) = 0;
   virtual absl::StatusOr<bool> IsDone(Event event) = 0;
+  virtual absl::Status SynchronizeEvent(Event event) = 0;
   virtual absl::Status StreamWait(Stream stream, Event event) = 0;
   virtual absl::StatusOr<bool> IsCapturing(Stream stream) = 0;
   // Comes before each attempt of a polling loop, which counts them from zero.
@@ -67,6 +68,7 @@ class CudaApi {
 
   // A pool keeps what is freed. Those `peers` that can reach it get access.
   virtual absl::StatusOr<Pool> CreatePool(absl::Span<const int> peers) = 0;
+  // May keep memory whose Free the host has not synchronized with.
   virtual void TrimPool(Pool pool) = 0;
   virtual void DestroyPool(Pool pool) = 0;
   virtual absl::StatusOr<std::byte*> Allocate(Pool pool, int64_t bytes,
@@ -99,8 +101,8 @@ class CudaApi {
 // start their work, and nothing but Abort may follow until IsReady says so.
 class NcclApi {
  public:
-  static constexpr int kOldestVersion = 21801;  // The first that can split.
-  static constexpr int kNoColor = -1;
+  // The first whose abort stops a job that another thread began.
+  static constexpr int kOldestVersion = 21901;
 
   virtual ~NcclApi() = default;
 
@@ -111,8 +113,9 @@ class NcclApi {
   // May set `*comm` even if it fails.
   virtual absl::Status InitRank(const UniqueId& id, int rank, int size,
                                 Comm* comm) = 0;
-  // `*child` is set later, by another thread, and may
-  // be set even if the split fails.
+  // `*child` is set later, by another thread, and may be set even if the split
+  // fails. It blocks if `parent` is a blocking communicator. Every rank needs a
+  // colour: with NCCL_SPLIT_NOCOLOR, a split that fails crashes NCCL 2.28.9.
   virtual absl::Status Split(Comm parent, int color, int key, Comm* child) = 0;
 
   struct Identity {
@@ -141,7 +144,7 @@ struct Vendor {
   std::shared_ptr<CudaApi> cuda;
   std::shared_ptr<NcclApi> nccl;
   // How long a caller waits for a communicator to be torn down. Past it, the
-  // teardown goes on in the background.
+  // teardown goes on in the background. It bounds ReleaseUnusedMemory too.
   absl::Duration close_patience = absl::Seconds(10);
 };
 

@@ -210,13 +210,16 @@ WatchedComm::~WatchedComm() {
 absl::Status WatchedComm::Exclusively(absl::FunctionRef<absl::Status()> calls) {
   TC_RETURN_IF_ERROR(status());
   const GpuScope scope(*state_->vendor.cuda, device_->gpu());
-  {
-    const std::lock_guard lock(state_->calls);
+  // After a failure the watchdog holds the lock for as long as the abort takes.
+  std::unique_lock lock(state_->calls, std::defer_lock);
+  while (!lock.try_lock() && status().ok()) std::this_thread::yield();
+  if (lock.owns_lock()) {
     absl::Status result = scope.status();
     result.Update(status());
     if (result.ok()) result = calls();
     if (result.ok()) return result;
     Fail(result).IgnoreError();
+    lock.unlock();
   }
   state_->AwaitClosed();
   return status();
@@ -250,23 +253,23 @@ absl::Status WatchedComm::Duplicate(const CallInfo& call, Comm foreign) {
 absl::StatusOr<std::shared_ptr<WatchedComm>> WatchedComm::Split(
     const CallInfo& call, absl::Span<const int> members) {
   TC_RETURN_IF_ERROR(Await(call));  // NCCL needs an idle parent.
+  // A rank in no group gets a communicator to itself, and drops it.
+  const absl::Span<const int> group =
+      members.empty() ? absl::MakeConstSpan(&rank_, 1) : members;
   const auto key = static_cast<int>(
-      std::find(members.begin(), members.end(), rank_) - members.begin());
+      std::find(group.begin(), group.end(), rank_) - group.begin());
   Comm handle = nullptr;
   TC_RETURN_IF_ERROR(Exclusively([&] {
     State& state = *state_;
-    TC_RETURN_IF_ERROR(state.vendor.nccl->Split(
-        state.handle, members.empty() ? NcclApi::kNoColor : members.front(),
-        key, &state.child));
-    TC_RETURN_IF_ERROR(state.AwaitReady(
-        call, {}, state.handle, members.empty() ? nullptr : &state.child));
+    TC_RETURN_IF_ERROR(state.vendor.nccl->Split(state.handle, group.front(),
+                                                key, &state.child));
+    TC_RETURN_IF_ERROR(state.AwaitReady(call, {}, state.handle, &state.child));
     handle = std::exchange(state.child, nullptr);
     return absl::OkStatus();
   }));
-  if (handle == nullptr) return nullptr;
 
   auto child = std::make_shared<WatchedComm>(device_, key,
-                                             static_cast<int>(members.size()));
+                                             static_cast<int>(group.size()));
   State& state = *child->state_;
   const absl::Status opened = child->Exclusively([&] {
     state.handle = std::exchange(handle, nullptr);
@@ -275,6 +278,7 @@ absl::StatusOr<std::shared_ptr<WatchedComm>> WatchedComm::Split(
   });
   if (handle != nullptr) state.vendor.nccl->Abort(handle);
   if (!opened.ok()) return Fail(opened);
+  if (members.empty()) return nullptr;
   return child;
 }
 

@@ -122,6 +122,15 @@ absl::Status WorkQueue::Await(absl::FunctionRef<absl::Status()> check) {
   return AwaitFence(number, check);
 }
 
+absl::Status WorkQueue::Synchronize(absl::FunctionRef<absl::Status()> check) {
+  const GpuScope scope(*cuda_, gpu_);
+  TC_RETURN_IF_ERROR(Await(check));
+  const std::lock_guard lock(fence_mutex_);
+  // The last spare event is the latest that was passed, so this never blocks.
+  return spare_events_.empty() ? absl::OkStatus()
+                               : cuda_->SynchronizeEvent(spare_events_.back());
+}
+
 void WorkQueue::Retain(std::shared_ptr<const void> memory) {
   if (memory.use_count() == 0) return;
   const std::lock_guard lock(fence_mutex_);

@@ -40,6 +40,8 @@ class WorkQueue {
 
   // Waits for all that was submitted, unless `check` fails meanwhile.
   absl::Status Await(absl::FunctionRef<absl::Status()> check);
+  // The same, and CUDA counts it as a synchronization, as polling may not be.
+  absl::Status Synchronize(absl::FunctionRef<absl::Status()> check);
 
   // Holds `memory` until all that was submitted is done. Does not call CUDA.
   void Retain(std::shared_ptr<const void> memory);

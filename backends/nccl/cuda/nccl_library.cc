@@ -85,7 +85,8 @@ ncclDataType_t SummedType(DType dtype) {
 ncclConfig_t Nonblocking() {
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
-  // A child that shares its parent's resources also shares its abort.
+  // A child that shares its parent's resources also shares its abort. NCCL
+  // reads this of the parent, so it covers only splits of our communicators.
   config.splitShare = 0;
   return config;
 }
@@ -130,7 +131,6 @@ class NcclLibrary final : public NcclApi {
                    std::bit_cast<ncclUniqueId>(id), rank, &config);
   }
   absl::Status Split(Comm parent, int color, int key, Comm* child) override {
-    static_assert(NCCL_SPLIT_NOCOLOR == kNoColor);
     ncclConfig_t config = Nonblocking();
     return TC_NCCL(ncclCommSplit, Raw(parent), color, key, Raw(child), &config);
   }

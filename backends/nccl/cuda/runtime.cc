@@ -107,6 +107,9 @@ class CudaRuntime final : public CudaApi {
     TC_RETURN_IF_ERROR(ToStatus(error, "cudaEventQuery"));
     return true;
   }
+  absl::Status SynchronizeEvent(Event event) override {
+    return TC_CUDA(cudaEventSynchronize, Raw(event));
+  }
   absl::Status StreamWait(Stream stream, Event event) override {
     return TC_CUDA(cudaStreamWaitEvent, Raw(stream), Raw(event), 0);
   }

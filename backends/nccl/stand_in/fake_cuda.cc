@@ -93,6 +93,7 @@ class FakeCuda final : public CudaApi {
       if (stream.actor.gpu != Gpu()) continue;
       call.BlockUntil([&] { return stream.steps.empty(); });
       m_.known_to_host.Join(stream.actor.clock);
+      synchronized_.Join(stream.actor.clock);
     }
   }
 
@@ -130,6 +131,17 @@ class FakeCuda final : public CudaApi {
     m_.known_to_host.Join(found->marker->clock);
     return found->marker->passed;
   }
+  absl::Status SynchronizeEvent(Event event) override {
+    Machine::Call call(m_, "cudaEventSynchronize");
+    TC_ASSIGN_OR_RETURN(const FakeEvent* found, UseEvent(call, event));
+    const std::shared_ptr<Marker> marker = found->marker;
+    if (marker == nullptr) return absl::OkStatus();
+    if (!marker->passed) ++call.counters().host_waits;
+    call.BlockUntil([&] { return marker->passed; });
+    m_.known_to_host.Join(marker->clock);
+    synchronized_.Join(marker->clock);
+    return absl::OkStatus();
+  }
   absl::Status StreamWait(Stream stream, Event event) override {
     Machine::Call call(m_, "cudaStreamWaitEvent");
     TC_ASSIGN_OR_RETURN(const FakeEvent* found, UseEvent(call, event));
@@ -161,6 +173,12 @@ class FakeCuda final : public CudaApi {
   void TrimPool(Pool pool) override {
     Machine::Call call(m_, "cudaMemPoolTrimTo");
     CheckLive(call, pool).IgnoreError();
+    call.counters().early_trims += std::any_of(
+        m_.streams.begin(), m_.streams.end(), [&](const FakeStream& stream) {
+          const Actor& actor = stream.actor;
+          return actor.gpu == Gpu() &&
+                 last_frees_.of(actor.stream) > synchronized_.of(actor.stream);
+        });
   }
   void DestroyPool(Pool pool) override {
     Machine::Call call(m_, "cudaMemPoolDestroy");
@@ -194,6 +212,9 @@ class FakeCuda final : public CudaApi {
               return status;
             })
         .IgnoreError();
+    const FakeStream* open = m_.FindStream(stream);
+    if (open == nullptr || open->steps.empty()) return;
+    last_frees_.Advance(open->actor.stream, open->steps.back().tick);
   }
   absl::StatusOr<std::byte*> AllocatePinned(int64_t bytes) override {
     Machine::Call call(m_, "cudaHostAlloc");
@@ -367,6 +388,8 @@ class FakeCuda final : public CudaApi {
   Machine& m_;
   std::map<Event, FakeEvent> events_;
   std::map<Graph, FakeGraph> graphs_;
+  VectorClock last_frees_;
+  VectorClock synchronized_;  // What the host has waited for, not just polled.
 };
 
 }  // namespace

@@ -104,6 +104,9 @@ class FakeNccl final : public NcclApi {
     Machine::Call call(m_, "ncclCommSplit");
     TC_ASSIGN_OR_RETURN(Member * member, Use(call, parent));
     TC_RETURN_IF_ERROR(Latch(*member, call.MayFail()));
+    if (color < 0) {
+      return Latch(*member, call.Violation("has no colour, so it may crash"));
+    }
     if (!member->seat().groups.empty()) {
       return Latch(*member, call.Violation("needs an idle parent"));
     }
@@ -288,7 +291,6 @@ class FakeNccl final : public NcclApi {
     }
     if (division.wishes.size() < parent.seats.size()) return false;
     const Division::Wish mine = division.wishes[member.rank];
-    if (mine.color == kNoColor) return true;
     int size = 0;
     int rank = 0;
     for (const auto& [peer, wish] : division.wishes) {

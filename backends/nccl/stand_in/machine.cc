@@ -29,7 +29,9 @@ class Action final : public Work {
 }  // namespace
 
 Machine::Call::Call(Machine& machine, std::string_view name)
-    : machine_(machine), name_(name), lock_(machine.mutex) {
+    : machine_(machine), name_(name), lock_(machine.mutex, std::defer_lock) {
+  if (!name.empty() && before_call() != nullptr) (*before_call())(name);
+  lock_.lock();
   if (name.empty()) return;
   auto& calls = counters().calls;
   auto count = calls.find(name);
@@ -125,6 +127,12 @@ Machine::Machine(const NcclStandInOptions& machine_options)
 int& Machine::current_gpu() {
   static thread_local int gpu = -1;
   return gpu;
+}
+
+const absl::FunctionRef<void(std::string_view)>*& Machine::before_call() {
+  static thread_local const absl::FunctionRef<void(std::string_view)>* before =
+      nullptr;
+  return before;
 }
 
 FakeStream& Machine::AddStream(int gpu) {

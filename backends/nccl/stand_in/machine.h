@@ -111,6 +111,8 @@ class Machine {
 
   // Of the calling thread; -1 before it has set one.
   static int& current_gpu();
+  // Of the calling thread; null outside NcclStandIn::Interleave.
+  static const absl::FunctionRef<void(std::string_view)>*& before_call();
 
   FakeStream& AddStream(int gpu);
   // Null for a handle that is not a live stream.

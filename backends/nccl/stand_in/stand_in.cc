@@ -85,6 +85,13 @@ int64_t NcclStandIn::failed_calls() const {
   return machine_->failed_calls;
 }
 
+void NcclStandIn::Interleave(absl::FunctionRef<void(std::string_view)> before,
+                             absl::FunctionRef<void()> body) {
+  const auto* outer = std::exchange(gpu::Machine::before_call(), &before);
+  body();
+  gpu::Machine::before_call() = outer;
+}
+
 absl::StatusOr<void*> NcclStandIn::CreateStream(int gpu) {
   if (gpu < 0 || gpu >= machine_->options.gpus) {
     return absl::InvalidArgumentError(absl::StrCat("there is no GPU ", gpu));

@@ -63,6 +63,9 @@ class NcclStandIn {
     int64_t host_waits = 0;   // For the GPU.
     int64_t allocations = 0;  // Of device or pinned memory, and of events.
     int64_t unfinished = 0;   // What is on its streams now.
+    // Trims of a pool that may have kept freed memory, since the host had not
+    // synchronized with the free.
+    int64_t early_trims = 0;
     // By the vendor's name, as in "cudaLaunchKernel".
     std::map<std::string, int64_t, std::less<>> calls;
     // The latest NVTX ranges, as in "AllReduce/pack".
@@ -86,6 +89,11 @@ class NcclStandIn {
   // that frees something cannot fail.
   void FailCall(int gpu, std::string_view name, int64_t nth = 0);
   int64_t failed_calls() const;
+
+  // Runs `body`, and `before` ahead of each call to CUDA or NCCL that it makes
+  // on this thread, so that a test can have another thread get in between.
+  static void Interleave(absl::FunctionRef<void(std::string_view name)> before,
+                         absl::FunctionRef<void()> body);
 
   // For NcclOptions::stream. It lasts as long as the stand-in.
   absl::StatusOr<void*> CreateStream(int gpu);
