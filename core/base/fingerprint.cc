@@ -5,12 +5,13 @@
 
 namespace treecomm::internal {
 
-Fingerprint FingerprintOf(ByteSpan bytes) {
+[[gnu::flatten]] Fingerprint FingerprintOf(ByteSpan bytes) {
   const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
   return {hash.low64, hash.high64};
 }
 
-Fingerprint Combine(const Fingerprint& first, const Fingerprint& second) {
+[[gnu::flatten]] Fingerprint Combine(const Fingerprint& first,
+                                     const Fingerprint& second) {
   const Fingerprint both[] = {first, second};
   return FingerprintOf({reinterpret_cast<const std::byte*>(both), sizeof both});
 }

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "treecomm/core/base/status_macros.h"
+#include "treecomm/core/ops/reduce_flat.h"
 #include "treecomm/core/ops/reduce_recipe.h"
 #include "treecomm/core/ops/reduce_union.h"
 #include "treecomm/core/ops/reduce_values.h"
@@ -38,13 +39,19 @@ class ReduceCall {
         agreement_(call) {}
 
   absl::StatusOr<Tree> Run() {
-    const std::string subtree_ops = DescribeSubtreeOps(options_);
     const bool skips = options_.missing == Missing::kSkip;
     Proposal proposal;
-    proposal.terms.Add("op", ReduceOpName(options_.op));
-    proposal.terms.Add("subtree_ops", subtree_ops);
-    proposal.terms.Add("missing", skips ? "skip" : "error");
-    proposal.terms.Add("summation",
+    std::string subtree_ops;
+    if (options_.subtree_ops.empty()) {
+      proposal.terms.Add("subtree_ops", 0, "none");
+    } else {
+      subtree_ops = DescribeSubtreeOps(options_);
+      proposal.terms.Add("subtree_ops", subtree_ops);
+    }
+    proposal.terms.Add("op", static_cast<int>(options_.op),
+                       ReduceOpName(options_.op));
+    proposal.terms.Add("missing", skips, skips ? "skip" : "error");
+    proposal.terms.Add("summation", static_cast<int>(options_.summation),
                        options_.summation == Summation::kDefault ? "default"
                        : options_.summation == Summation::kDeterministic
                            ? "deterministic"
@@ -85,18 +92,20 @@ class ReduceCall {
     Context& context = call_.context();
     const Fingerprint key =
         Combine(Combine(IndexOf(tree_).fingerprint, proposal.match),
-                proposal.terms.Hash(context.terms));
+                proposal.terms.Hash());
     TC_ASSIGN_OR_RETURN(recipe_, context.Memo<ReduceRecipe>(key, [&] {
       return ReduceRecipe::Make(tree_, Teams::Everyone(tree_, call_.size()),
                                 options_, root_, call_.topology());
     }));
-    result_ = recipe_->NewResult(tree_);
-    if (out_ != nullptr) TC_RETURN_IF_ERROR(MatchOwnOut(*result_, *out_));
+    if (out_ != nullptr) {
+      TC_RETURN_IF_ERROR(MatchOwnOut(recipe_->result(), *out_));
+    }
     proposal.statement.values = input_.values();
     proposal.OfferPayload(call_, input_, [this](std::byte* payload) {
       const int64_t* offset = recipe_->layout().flat_offsets.data();
+      const Leaf* const leaves = tree_.leaves().data();
       for (LeafRef ref : IndexOf(tree_).tensors) {
-        PackHostTensor(TensorAt(tree_, ref), payload + *offset++);
+        PackHostTensor(TensorAt(leaves, ref), payload + *offset++);
       }
     });
     return absl::OkStatus();
@@ -127,6 +136,7 @@ class ReduceCall {
   }
 
   absl::Status ReduceSame() {
+    TC_RETURN_IF_ERROR(MakeResult());
     if (!IndexOf(tree_).values.empty()) TC_RETURN_IF_ERROR(ReduceSameValues());
     if (all_arrived_) {
       absl::InlinedVector<const std::byte*, 8> flats;
@@ -137,7 +147,7 @@ class ReduceCall {
         }
         flats.push_back(agreement_[rank].payload_data);
       }
-      return ReduceHere(flats);
+      return ReduceHere(absl::MakeSpan(flats));
     }
     std::optional<Tree> uploaded;
     if (!input_.all_on_device()) {
@@ -145,8 +155,7 @@ class ReduceCall {
     }
     Exchange exchange(call_);
     AppendTensors(uploaded ? *uploaded : tree_, exchange.inputs());
-    return Finish(exchange,
-                  recipe_->ExchangePlan(!weights_.empty(), call_.topology()));
+    return ReduceAcrossRanks(exchange);
   }
 
   absl::Status ReduceSameValues() {
@@ -208,7 +217,9 @@ class ReduceCall {
         ReduceRecipe::Make(merged.schema, std::move(merged.teams), options_,
                            root_, call_.topology()));
     recipe_ = &*union_recipe_;
-    result_ = recipe_->NewResult(merged.schema);
+    TC_RETURN_IF_ERROR(
+        agreement_.CheckOuts({&recipe_->result(), 1}, OneOrNone(out_)));
+    TC_RETURN_IF_ERROR(MakeResult());
     std::vector<const Leaf*> column(call_.size());
     for (LeafRef ref : IndexOf(merged.schema).values) {
       for (int rank = 0; rank < call_.size(); ++rank) {
@@ -216,12 +227,10 @@ class ReduceCall {
       }
       TC_RETURN_IF_ERROR(SetValue(ref.index, column));
     }
-    TC_RETURN_IF_ERROR(agreement_.CheckOuts({&*result_, 1}, OneOrNone(out_)));
     if (!all_arrived_) {
       Exchange exchange(call_);
       exchange.inputs() = merged.TensorsOf(call_.rank());
-      return Finish(exchange,
-                    recipe_->ExchangePlan(!weights_.empty(), call_.topology()));
+      return ReduceAcrossRanks(exchange);
     }
 
     const ReduceLayout& layout = recipe_->layout();
@@ -237,58 +246,34 @@ class ReduceCall {
       }
       flats.push_back(flat);
     }
-    return ReduceHere(flats);
+    return ReduceHere(absl::MakeSpan(flats));
+  }
+
+  // Payloads that came in slots are reduced into a block, even with an `out`.
+  absl::Status MakeResult() {
+    if (receives_ && (out_ == nullptr || all_arrived_)) {
+      TC_ASSIGN_OR_RETURN(block_,
+                          call_.Allocate(recipe_->layout().result_bytes));
+      result_ = recipe_->ResultIn(block_, call_.location());
+      return absl::OkStatus();
+    }
+    result_ = recipe_->result();
+    return receives_ ? GiveMemory(call_, *result_, out_) : absl::OkStatus();
   }
 
   // Reduces the ranks' flat buffers, which are in host memory.
-  absl::Status ReduceHere(absl::Span<const std::byte* const> flats) {
+  absl::Status ReduceHere(absl::Span<const std::byte*> flats) {
     if (!receives_) return absl::OkStatus();
-    const int64_t bytes = recipe_->layout().flat_bytes;
-    const int64_t stride = AlignUp(bytes, kPackAlignment);
-    const bool uploads = !call_.location().is_host();
-    Buffer block;
-    if (uploads) {
-      TC_ASSIGN_OR_RETURN(block, call_.Allocate(stride * std::ssize(flats)));
-    }
-    CopyBatch copies;
-    absl::InlinedVector<Tensor, 4> tensors;
-    for (const std::byte* flat : flats) {
-      std::byte* data = uploads ? block.get() + stride * std::ssize(tensors)
-                                : const_cast<std::byte*>(flat);
-      if (uploads) copies.Add(flat, data, bytes);
-      TensorAccess::Bind(
-          tensors.emplace_back(TensorAccess::unchecked(), DType::kU8,
-                               Shape(&bytes, 1), bytes),
-          data, call_.location(), nullptr);
-    }
-    if (!copies.empty()) {
-      TC_RETURN_IF_ERROR(call_.Fatal(call_.device().Upload(
-          copies, block.get(), stride * std::ssize(flats))));
-    }
-    Exchange exchange(call_);
-    for (const Tensor& tensor : tensors) exchange.inputs().push_back(&tensor);
-    return Finish(exchange, recipe_->LocalPlan());
+    TC_RETURN_IF_ERROR(ReduceFlatBuffers(call_, recipe_->layout(), flats,
+                                         weights_, block_.get()));
+    return out_ != nullptr ? CopyToOut(call_, *result_, *out_)
+                           : absl::OkStatus();
   }
 
-  // Gives the result its memory, and runs the plan that fills it.
-  absl::Status Finish(Exchange& exchange, const Plan& plan) {
-    if (out_ != nullptr) {
-      TC_RETURN_IF_ERROR(GiveMemory(call_, *result_, out_));
-      AppendTensors(*result_, exchange.outputs());
-    } else if (receives_) {
-      const ReduceLayout& layout = recipe_->layout();
-      TC_ASSIGN_OR_RETURN(const Buffer block,
-                          call_.Allocate(layout.result_bytes));
-      const std::shared_ptr<const void> owner = block;
-      const Location location = call_.location();
-      const int64_t* offset = layout.result_offsets.data();
-      for (LeafRef ref : IndexOf(*result_).tensors) {
-        Tensor& tensor = TensorAt(*result_, ref);
-        TensorAccess::Bind(tensor, block.get() + *offset++, location, owner);
-        exchange.outputs().push_back(&tensor);
-      }
-    }
-    return exchange.Run(plan, weights_);
+  absl::Status ReduceAcrossRanks(Exchange& exchange) {
+    if (receives_) AppendTensors(*result_, exchange.outputs());
+    return exchange.Run(
+        recipe_->ExchangePlan(!weights_.empty(), call_.topology()), weights_);
   }
 
   Call& call_;
@@ -301,6 +286,7 @@ class ReduceCall {
   Agreement agreement_;
   ReduceRecipe* recipe_ = nullptr;
   std::optional<ReduceRecipe> union_recipe_;
+  Buffer block_;
   std::optional<Schema> result_;
   std::vector<double> weights_;  // Empty if all are 1.
   bool all_arrived_ = false;     // Whether every payload came in a slot.

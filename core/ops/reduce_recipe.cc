@@ -67,7 +67,6 @@ absl::Status CheckReduceOptions(const ReduceOptions& options) {
 }
 
 std::string DescribeSubtreeOps(const ReduceOptions& options) {
-  if (options.subtree_ops.empty()) return "none";
   std::string text;
   ByteWriter exact;  // The text cuts long keys short.
   for (const SubtreeOp* entry : SortedSubtreeOps(options)) {
@@ -137,33 +136,46 @@ absl::StatusOr<ReduceRecipe> ReduceRecipe::Make(const Tree& tree, Teams teams,
   ReduceRecipe recipe(std::move(ops),
                       {std::move(tensors), std::move(teams.members),
                        topology.traits.direct_bytes});
-  recipe.result_structure_ = Retype(
+  StructurePtr structure = Retype(
       TreeAccess::shared_structure(tree), [&](uint32_t leaf, LeafType type) {
         const ReduceOp op = recipe.op(leaf);
         if (type.kind != Leaf::Kind::kTensor)
           return LeafType{ReducedKind(type.kind, op)};
         return LeafType{type.kind, ReducedDType(type.dtype, op)};
       });
+  std::vector<Leaf> leaves(tree.leaves().size());
+  recipe.result_offsets_.resize(leaves.size());
+  const int64_t* offset = recipe.layout_.result_offsets.data();
+  for (LeafRef ref : structure->index().tensors) {
+    TC_ASSIGN_OR_RETURN(
+        leaves[ref.index],
+        Tensor::Spec(ref.type.dtype, TensorAt(tree, ref).shape()));
+    recipe.result_offsets_[ref.index] = *offset++;
+  }
+  recipe.result_ = TreeAccess::Make(std::move(structure), std::move(leaves));
   recipe.root_ = root;
   recipe.backend_dtypes_ = BackendDTypes(options.summation, topology.traits);
   recipe.ranks_ = topology.size;
   return recipe;
 }
 
-Schema ReduceRecipe::NewResult(const Tree& tree) const {
-  std::vector<Leaf> leaves(tree.leaves().size());
-  const ReduceTensor* entry = layout_.tensors.data();
-  for (LeafRef ref : result_structure_->index().tensors) {
-    leaves[ref.index].emplace<Tensor>(
-        TensorAccess::unchecked(), ref.type.dtype, TensorAt(tree, ref).shape(),
-        entry++->count * DTypeSize(ref.type.dtype));
+[[gnu::flatten]] Tree ReduceRecipe::ResultIn(const Buffer& block,
+                                             Location location) const {
+  const std::shared_ptr<const void> owner = block;
+  std::byte* const start = block.get();
+  const int64_t* offset = result_offsets_.data();
+  std::vector<Leaf> leaves(result_offsets_.size());
+  Leaf* next = leaves.data();
+  for (const Leaf& leaf : result_.leaves()) {
+    if (const auto* spec = leaf.get_if<Tensor>()) {
+      SetNullLeaf(*next, TensorAccess::unchecked(), *spec, start + *offset,
+                  location, owner);
+    }
+    ++next;
+    ++offset;
   }
-  return TreeAccess::Make(result_structure_, std::move(leaves));
-}
-
-const Plan& ReduceRecipe::LocalPlan() {
-  if (!local_plan_) local_plan_ = PlanLocalReduction(layout_);
-  return *local_plan_;
+  return TreeAccess::Make(TreeAccess::shared_structure(result_),
+                          std::move(leaves));
 }
 
 const Plan& ReduceRecipe::ExchangePlan(bool weighted,
@@ -176,8 +188,9 @@ const Plan& ReduceRecipe::ExchangePlan(bool weighted,
 
 int64_t ReduceRecipe::Footprint() const {
   // A node and a few pieces for each leaf; a few messages for each rank.
-  constexpr int64_t kBytesPerEntry = 400;
-  return kBytesPerEntry * (std::ssize(result_structure_->nodes()) + ranks_);
+  constexpr int64_t kBytesPerEntry = 500;
+  return kBytesPerEntry *
+         (std::ssize(TreeAccess::structure(result_).nodes()) + ranks_);
 }
 
 }  // namespace treecomm::internal

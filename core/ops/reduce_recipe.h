@@ -11,6 +11,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "treecomm/core/backend/device.h"
 #include "treecomm/core/ops/reduce.h"
 #include "treecomm/core/plan/plan.h"
 #include "treecomm/core/plan/reduce_layout.h"
@@ -47,11 +48,12 @@ class ReduceRecipe {
   const ReduceLayout& layout() const { return layout_; }
   ReduceOp op(uint32_t leaf) const { return ops_[leaf]; }
 
-  // The result for `tree`, with specs, and with null for each plain value.
-  Schema NewResult(const Tree& tree) const;
+  // With specs, and with null for each plain value.
+  const Schema& result() const { return result_; }
+  // The same with its tensors in a block of layout().result_bytes.
+  Tree ResultIn(const Buffer& block, Location location) const;
 
   // Made on first use.
-  const Plan& LocalPlan();
   const Plan& ExchangePlan(bool weighted, const Topology& topology);
 
   int64_t Footprint() const;
@@ -62,11 +64,11 @@ class ReduceRecipe {
 
   std::vector<ReduceOp> ops_;
   ReduceLayout layout_;
-  StructurePtr result_structure_;
+  Schema result_;
+  std::vector<int64_t> result_offsets_;  // By leaf.
   std::optional<int> root_;
   uint32_t backend_dtypes_ = 0;
   int ranks_ = 1;
-  std::optional<Plan> local_plan_;
   std::optional<Plan> exchange_plans_[2];
 };
 

@@ -75,7 +75,7 @@ absl::StatusOr<const Assignment*> ReshardCall::Assign(const Tree& reference) {
   }
   TC_RETURN_IF_ERROR(src_.data().status);
   TC_RETURN_IF_ERROR(dst_.data().status);
-  ByteWriter& key = call_.context().terms;
+  ByteWriter& key = call_.context().key;
   key.Clear();
   key.Text(fallback_ != nullptr ? "assignment with a fallback" : "assignment");
   key.Fixed(AssignmentKey(reference));

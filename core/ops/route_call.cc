@@ -48,7 +48,7 @@ absl::Status RouteCall::ShowFromRoot(int root) {
 }
 
 void RouteCall::MatchTensors(std::optional<int> free_dim) {
-  ByteWriter& shapes = call_.context().terms;
+  ByteWriter& shapes = call_.context().key;
   shapes.Clear();
   shapes.Fixed(IndexOf(tree_).out_fingerprint);
   for (LeafRef ref : IndexOf(tree_).tensors) {
@@ -68,12 +68,11 @@ void RouteCall::MatchTensors(std::optional<int> free_dim) {
 
 Fingerprint RouteCall::Key(std::string_view what, const Fingerprint& structure,
                            ByteSpan shapes) const {
-  ByteWriter& key = call_.context().terms;
-  const Fingerprint terms = proposal_.terms.Hash(key);
+  ByteWriter& key = call_.context().key;
   key.Clear();
   key.Text(what);
   key.Fixed(call_.operation());
-  key.Fixed(terms);
+  key.Fixed(proposal_.terms.Hash());
   key.Fixed(structure);
   key.Raw(shapes);
   return FingerprintOf(key.bytes());

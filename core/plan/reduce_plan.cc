@@ -12,24 +12,6 @@ namespace {
 using Kind = Transfer::Kind;
 using Segment = ReduceLayout::Segment;
 
-// Reduces each segment from flat buffers, of which `flat(rank)` gives one.
-template <typename Flat>
-void FoldFlatBuffers(const ReduceLayout& layout, Flat flat, Plan& plan) {
-  for (const Segment& segment : layout.segments) {
-    const std::vector<int>& team = layout.teams[segment.team];
-    const auto first = static_cast<uint32_t>(plan.sources.size());
-    for (int rank : team) {
-      const Piece part = flat(rank).Part(segment.flat_offset,
-                                         segment.count * segment.in_size());
-      plan.sources.push_back({plan.AddOperand(part), rank});
-    }
-    plan.RoundAt(0).folds.push_back(
-        {segment.dtype, segment.op, segment.count, first,
-         static_cast<uint32_t>(team.size()),
-         layout.Select(segment, 0, segment.count, Space::kOutput, plan)});
-  }
-}
-
 class Planner {
  public:
   Planner(const ReduceLayout& layout, const ReducePolicy& policy,
@@ -164,20 +146,22 @@ class Planner {
       }
     }
     plan_.scratch_bytes = topology_.size * stride;
-    FoldFlatBuffers(layout_, flat, plan_);
-    if (!all_gather) ReadOwnInputs();
-  }
-
-  // This rank's own buffer never reached the scratch.
-  void ReadOwnInputs() {
-    const std::vector<Fold>& folds = plan_.RoundAt(0).folds;
-    for (size_t i = 0; i < folds.size(); ++i) {
-      for (uint32_t s = 0; s < folds[i].num_sources; ++s) {
-        FoldSource& source = plan_.sources[folds[i].first_source + s];
-        if (source.rank != topology_.rank) continue;
-        source.operand =
-            Select({layout_.segments[i], 0, folds[i].count}, Space::kInput);
+    for (const Segment& segment : layout_.segments) {
+      const Slice whole = {segment, 0, segment.count};
+      const std::vector<int>& team = layout_.teams[segment.team];
+      const auto first = static_cast<uint32_t>(plan_.sources.size());
+      for (int rank : team) {
+        // Only an all-gather brings this rank's own buffer to the scratch.
+        const Operand source =
+            rank == topology_.rank && !all_gather
+                ? Select(whole, Space::kInput)
+                : plan_.AddOperand(flat(rank).Part(
+                      segment.flat_offset, segment.count * segment.in_size()));
+        plan_.sources.push_back({source, rank});
       }
+      plan_.RoundAt(0).folds.push_back(
+          {segment.dtype, segment.op, segment.count, first,
+           static_cast<uint32_t>(team.size()), Select(whole, Space::kOutput)});
     }
   }
 
@@ -263,18 +247,6 @@ class Planner {
 Plan PlanReduction(const ReduceLayout& layout, const ReducePolicy& policy,
                    const Topology& topology) {
   return Planner(layout, policy, topology).Run();
-}
-
-Plan PlanLocalReduction(const ReduceLayout& layout) {
-  Plan plan;
-  FoldFlatBuffers(
-      layout,
-      [&](int rank) {
-        return Piece{Space::kInput, static_cast<uint32_t>(rank), Piece::kWhole,
-                     0, layout.flat_bytes};
-      },
-      plan);
-  return plan;
 }
 
 }  // namespace treecomm::internal

@@ -26,9 +26,6 @@ struct ReducePolicy {
 Plan PlanReduction(const ReduceLayout& layout, const ReducePolicy& policy,
                    const Topology& topology);
 
-// For contributions that are all here already: input r is rank r's flat buffer.
-Plan PlanLocalReduction(const ReduceLayout& layout);
-
 }  // namespace treecomm::internal
 
 #endif  // TREECOMM_CORE_PLAN_REDUCE_PLAN_H_

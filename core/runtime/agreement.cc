@@ -87,8 +87,7 @@ absl::Status Agreement::Reach(Proposal& proposal) {
   const Call::Phase phase(call_, "agree");
   Statement& statement = proposal.statement;
   proposal.terms.Add("staging_bytes", call_.topology().staging_bytes);
-  statement.header.match =
-      Combine(proposal.terms.Hash(call_.context().terms), proposal.match);
+  statement.header.match = Combine(proposal.terms.Hash(), proposal.match);
   TC_RETURN_IF_ERROR(Meet(statement, proposal.verdict, proposal.pack));
   for (const Notice& notice : bulletin_.notices()) {
     if (notice.header.match != statement.header.match) [[unlikely]] {

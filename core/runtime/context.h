@@ -71,11 +71,13 @@ struct Context {
   // Reused by every call, so that a small one allocates next to nothing.
   Input input;
   ByteWriter slot;
-  ByteWriter terms;
+  ByteWriter key;  // What goes into a fingerprint.
   std::vector<ByteSpan> slots;
   std::vector<Notice> notices;
   std::vector<const Tensor*> inputs;
   std::vector<const Tensor*> outputs;
+  std::vector<ReduceSource> sources;
+  ReduceBatch reductions;
   Executor executor;
 };
 

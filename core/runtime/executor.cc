@@ -152,20 +152,10 @@ class Executor::Pass {
       return fold.divisor != 0 ? fold.divisor
                                : static_cast<double>(sources.size());
     }
-    double largest = 0;
     for (size_t i = 0; i < sources.size(); ++i) {
       sources[i].weight = bindings_.weights[SourcesOf(fold)[i].rank];
-      largest = std::max(largest, sources[i].weight);
     }
-    std::erase_if(
-        sources, [](const ReduceSource& source) { return source.weight == 0; });
-    // A power of two changes no bits, and keeps any weights in range for f32.
-    double total = 0;
-    for (ReduceSource& source : sources) {
-      source.weight = std::ldexp(source.weight, -std::ilogb(largest));
-      total += source.weight;
-    }
-    return total;
+    return NormalizeWeights(sources);
   }
 
   void AddFold(const Fold& fold) {
@@ -277,6 +267,22 @@ class Executor::Pass {
   Buffer staging_;
   size_t next_place_ = 0;
 };
+
+double NormalizeWeights(std::vector<ReduceSource>& sources) {
+  std::erase_if(sources,
+                [](const ReduceSource& source) { return source.weight == 0; });
+  double largest = 0;
+  for (const ReduceSource& source : sources) {
+    largest = std::max(largest, source.weight);
+  }
+  // A power of two changes no bits, and keeps any weights in range for f32.
+  double total = 0;
+  for (ReduceSource& source : sources) {
+    source.weight = std::ldexp(source.weight, -std::ilogb(largest));
+    total += source.weight;
+  }
+  return total;
+}
 
 absl::Status Executor::Run(Call& call, const Plan& plan,
                            const Bindings& bindings) {

@@ -28,6 +28,10 @@ struct Bindings {
   absl::Span<const double> weights = {};
 };
 
+// Readies the weighted sources of a mean, and returns its divisor. Those of
+// weight zero are dropped.
+double NormalizeWeights(std::vector<ReduceSource>& sources);
+
 // It keeps its buffers between plans.
 class Executor {
  public:

@@ -78,19 +78,24 @@ absl::Status Input::Read(const Tree& tree, const InputRules& rules) {
   int64_t bytes = 0;
   size_t elsewhere = 0;
   bool contiguous = true;
+  const Leaf* const leaves = tree.leaves().data();
+  const Location device = rules.device;
+  ShapeEncoder encoder(shapes_);
   for (LeafRef ref : index.tensors) {
-    const Tensor& tensor = TensorAt(tree, ref);
-    if (tensor.location() != rules.device) [[unlikely]] {
+    const Tensor& tensor = TensorAt(leaves, ref);
+    if (tensor.location() != device) [[unlikely]] {
       TC_RETURN_IF_ERROR(CheckElsewhere(tree, ref, rules));
       ++elsewhere;
     }
-    if ((bytes += tensor.num_bytes()) > kMaxPayloadBytes) [[unlikely]] {
+    const int64_t size = tensor.num_bytes();
+    if ((bytes += size) > kMaxPayloadBytes) [[unlikely]] {
       return TooLarge(kMaxPayloadBytes, "elements");
     }
-    layout.Count(tensor.num_bytes());
+    layout.Count(size);
     contiguous &= tensor.is_contiguous();
-    EncodeShape(tensor.shape(), shapes_);
+    encoder.Add(tensor);
   }
+  encoder.Finish();
   if (index.encoding.size() + shapes_.size() + values_.size() >
       kMaxMetadataBytes) {
     return TooLarge(kMaxMetadataBytes, "metadata");
@@ -112,8 +117,9 @@ void Input::Describe(Statement& statement) const {
 
 void Input::Pack(std::byte* payload) const {
   BlockLayout layout = layout_;
+  const Leaf* const leaves = tree_->leaves().data();
   for (LeafRef ref : IndexOf(*tree_).tensors) {
-    const Tensor& tensor = TensorAt(*tree_, ref);
+    const Tensor& tensor = TensorAt(leaves, ref);
     PackHostTensor(tensor, payload + layout.Place(tensor.num_bytes()));
   }
 }

@@ -17,24 +17,27 @@ namespace {
 class Specs {
  public:
   Specs(Schema& schema, int64_t direct_bytes)
-      : schema_(schema),
-        tensors_(IndexOf(schema).tensors),
-        layout_(direct_bytes) {
+      : leaves_(TreeAccess::leaves(schema).data()),
+        tensors_(IndexOf(schema).tensors) {
+    BlockLayout layout(direct_bytes);
     for (LeafRef ref : tensors_) {
-      const Tensor& tensor = TensorAt(schema_, ref);
-      if (IsSpec(tensor)) layout_.Count(tensor.num_bytes());
+      const Tensor& tensor = TensorAt(leaves_, ref);
+      if (IsSpec(tensor)) layout.Count(tensor.num_bytes());
     }
-    bytes_ = layout_.Finish();
+    bytes_ = layout.Finish();
+    layout_ = layout;
   }
 
   int64_t bytes() const { return bytes_; }
 
-  void Bind(std::byte* block, Location location,
-            const std::shared_ptr<const void>& owner) {
+  [[gnu::flatten]] void Bind(std::byte* block, Location location,
+                             const std::shared_ptr<const void>& owner) const {
+    BlockLayout layout = layout_;
+    const Leaf* const leaves = leaves_;
     for (LeafRef ref : tensors_) {
-      Tensor& tensor = TensorAt(schema_, ref);
+      auto& tensor = const_cast<Tensor&>(TensorAt(leaves, ref));
       if (!IsSpec(tensor)) continue;
-      TensorAccess::Bind(tensor, block + layout_.Place(tensor.num_bytes()),
+      TensorAccess::Bind(tensor, block + layout.Place(tensor.num_bytes()),
                          location, owner);
     }
   }
@@ -50,7 +53,7 @@ class Specs {
     return tensor.location().kind == Location::Kind::kNowhere;
   }
 
-  Schema& schema_;
+  Leaf* leaves_;
   absl::Span<const LeafRef> tensors_;
   BlockLayout layout_;
   int64_t bytes_;
@@ -88,6 +91,11 @@ absl::Status GiveMemory(Call& call, Schema& result, const Tree* out) {
   return absl::OkStatus();
 }
 
+absl::Status CopyToOut(Call& call, Tree& result, const Tree& out) {
+  TC_RETURN_IF_ERROR(CopyTensors(call, result, out));
+  return GiveMemory(call, result, &out);
+}
+
 absl::Status ViewPayload(Schema& schema, ByteSpan payload) {
   Specs specs(schema, kPackEverything);
   if (specs.bytes() != std::ssize(payload)) return Malformed("payload");
@@ -112,9 +120,7 @@ absl::Status Unpack(Call& call, Schema& result, ByteSpan payload,
           call.Fatal(call.device().Upload(batch, block.get(), bytes)));
     }
   }
-  if (out == nullptr) return absl::OkStatus();
-  TC_RETURN_IF_ERROR(CopyTensors(call, result, *out));
-  return GiveMemory(call, result, out);
+  return out != nullptr ? CopyToOut(call, result, *out) : absl::OkStatus();
 }
 
 absl::StatusOr<Tree> Keep(Call& call, const Input& input, const Tree* out,

@@ -21,6 +21,10 @@ absl::Status GiveMemory(Call& call, Schema& result, const Tree* out);
 // Unlike the rest, its error leaves the communicator open.
 absl::Status ViewPayload(Schema& schema, ByteSpan payload);
 
+// Copies the tensors of `result` to a matching `out`, whose own take their
+// place.
+absl::Status CopyToOut(Call& call, Tree& result, const Tree& out);
+
 // Fills `result` from the payload that came in a slot.
 absl::Status Unpack(Call& call, Schema& result, ByteSpan payload,
                     const Tree* out);

@@ -1,6 +1,7 @@
 #include "treecomm/core/runtime/terms.h"
 
 #include <algorithm>
+#include <string>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -8,19 +9,11 @@
 
 namespace treecomm::internal {
 
-Fingerprint Terms::Hash(ByteWriter& scratch) const {
-  scratch.Clear();
-  for (const Term& term : terms_) {
-    scratch.Fixed(term.number);
-    scratch.Text(term.text);
-  }
-  return FingerprintOf(scratch.bytes());
-}
-
 void Terms::Encode(ByteWriter& out) const {
-  for (const Term& term : terms_) {
-    out.Text(term.text.empty() ? absl::StrCat(term.number)
-                               : std::string(term.text));
+  for (size_t i = 0; i < size_; ++i) {
+    const Label& label = labels_[i];
+    out.Text(label.text_size == 0 ? absl::StrCat(numbers_[i])
+                                  : std::string(label.text, label.text_size));
   }
 }
 
@@ -28,7 +21,7 @@ absl::Status Terms::Compare(absl::Span<const ByteSpan> encoded) const {
   constexpr size_t kMaxShownBytes = 300;
   std::vector<ByteReader> readers(encoded.begin(), encoded.end());
   std::vector<std::string> values(readers.size());
-  for (const Term& term : terms_) {
+  for (const Label& term : absl::MakeConstSpan(labels_, size_)) {
     for (size_t rank = 0; rank < readers.size(); ++rank) {
       values[rank] = readers[rank].Text();
     }

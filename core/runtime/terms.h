@@ -3,11 +3,11 @@
 #ifndef TREECOMM_CORE_RUNTIME_TERMS_H_
 #define TREECOMM_CORE_RUNTIME_TERMS_H_
 
+#include <cassert>
+#include <cstddef>
 #include <cstdint>
-#include <string>
 #include <string_view>
 
-#include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "treecomm/core/base/bytes.h"
@@ -19,14 +19,21 @@ namespace treecomm::internal {
 // outlive the terms.
 class Terms {
  public:
-  void Add(const char* name, int64_t number) {
-    terms_.push_back({name, number, {}});
-  }
+  void Add(const char* name, int64_t number) { Add(name, number, {}); }
   void Add(const char* name, std::string_view text) {
-    terms_.push_back({name, 0, text});
+    Add(name, static_cast<int64_t>(FingerprintOf(AsBytes(text)).low), text);
+  }
+  // `text` stands for the number in a message.
+  void Add(const char* name, int64_t number, std::string_view text) {
+    assert(size_ < kMaxTerms);
+    numbers_[size_] = number;
+    labels_[size_++] = {name, text.data(), text.size()};
   }
 
-  Fingerprint Hash(ByteWriter& scratch) const;
+  Fingerprint Hash() const {
+    return FingerprintOf({reinterpret_cast<const std::byte*>(numbers_),
+                          size_ * sizeof numbers_[0]});
+  }
 
   // The values as text, for Compare.
   void Encode(ByteWriter& out) const;
@@ -35,13 +42,18 @@ class Terms {
   absl::Status Compare(absl::Span<const ByteSpan> encoded) const;
 
  private:
-  struct Term {
+  static constexpr size_t kMaxTerms = 8;
+
+  struct Label {
     const char* name;
-    int64_t number;
-    std::string_view text;
+    const char* text;
+    size_t text_size;
   };
 
-  absl::InlinedVector<Term, 8> terms_;
+  // Only the first `size_` are set.
+  int64_t numbers_[kMaxTerms];
+  Label labels_[kMaxTerms];
+  size_t size_ = 0;
 };
 
 }  // namespace treecomm::internal

@@ -9,6 +9,38 @@
 
 namespace treecomm::internal {
 
+namespace {
+
+// Into leaves that are null. False if the bytes are malformed.
+[[gnu::flatten]] bool DecodeSpecs(absl::Span<const LeafRef> tensors,
+                                  ByteSpan shapes, Leaf* leaves) {
+  ByteReader in(shapes);
+  int64_t dims[kMaxDims];
+  uint64_t total_bytes = 0;
+  for (const LeafRef& ref : tensors) {
+    const uint64_t ndim = in.Varint();
+    if (ndim > kMaxDims) return false;
+    // As in CountElements, a size of zero counts as one against the limit.
+    uint64_t bound = DTypeSize(ref.type.dtype);
+    uint64_t bytes = bound;
+    for (uint64_t d = 0; d < ndim; ++d) {
+      const uint64_t size = in.Varint();
+      if (__builtin_mul_overflow(bound, std::max<uint64_t>(size, 1), &bound) ||
+          bound > kMaxPayloadBytes) {
+        return false;
+      }
+      bytes *= size;
+      dims[d] = static_cast<int64_t>(size);
+    }
+    if ((total_bytes += bytes) > kMaxPayloadBytes) return false;
+    SetNullLeaf(leaves[ref.index], TensorAccess::unchecked(), ref.type.dtype,
+                Shape(dims, ndim), static_cast<int64_t>(bytes));
+  }
+  return in.done();
+}
+
+}  // namespace
+
 Schema SchemaOf(const Tree& tree) {
   Schema schema = tree;
   for (LeafRef ref : IndexOf(schema).tensors) {
@@ -19,9 +51,9 @@ Schema SchemaOf(const Tree& tree) {
 }
 
 void EncodeShapes(const Tree& tree, ByteWriter& out) {
-  for (LeafRef ref : IndexOf(tree).tensors) {
-    EncodeShape(TensorAt(tree, ref).shape(), out);
-  }
+  ShapeEncoder encoder(out);
+  for (LeafRef ref : IndexOf(tree).tensors) encoder.Add(TensorAt(tree, ref));
+  encoder.Finish();
 }
 
 void EncodeValue(const Leaf& leaf, ByteWriter& out) {
@@ -65,32 +97,9 @@ absl::StatusOr<Schema> DecodeSchema(StructurePtr structure, ByteSpan shapes,
                                     ByteSpan values) {
   const StructureIndex& index = structure->index();
   std::vector<Leaf> leaves(index.leaves.size());
-
-  ByteReader shape_reader(shapes);
-  int64_t dims[kMaxDims];
-  uint64_t total_bytes = 0;
-  for (LeafRef ref : index.tensors) {
-    const uint64_t ndim = shape_reader.Varint();
-    if (ndim > kMaxDims) return Malformed("shape");
-    // As in CountElements, a size of zero counts as one against the limit.
-    uint64_t bound = DTypeSize(ref.type.dtype);
-    uint64_t bytes = bound;
-    for (uint64_t d = 0; d < ndim; ++d) {
-      const uint64_t size = shape_reader.Varint();
-      if (__builtin_mul_overflow(bound, std::max<uint64_t>(size, 1), &bound) ||
-          bound > kMaxPayloadBytes) {
-        return Malformed("shape");
-      }
-      bytes *= size;
-      dims[d] = static_cast<int64_t>(size);
-    }
-    if ((total_bytes += bytes) > kMaxPayloadBytes) return Malformed("shape");
-    leaves[ref.index].emplace<Tensor>(TensorAccess::unchecked(), ref.type.dtype,
-                                      Shape(dims, ndim),
-                                      static_cast<int64_t>(bytes));
+  if (!DecodeSpecs(index.tensors, shapes, leaves.data())) {
+    return Malformed("shape");
   }
-  if (!shape_reader.done()) return Malformed("shape");
-
   ByteReader value_reader(values);
   for (LeafRef ref : index.values) {
     leaves[ref.index] = DecodeValue(ref.type.kind, value_reader);

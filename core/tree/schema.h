@@ -14,6 +14,7 @@
 #include "absl/types/span.h"
 #include "treecomm/core/base/bytes.h"
 #include "treecomm/core/base/fingerprint.h"
+#include "treecomm/core/base/limits.h"
 #include "treecomm/core/tree/structure.h"
 #include "treecomm/core/tree/tree.h"
 
@@ -25,12 +26,36 @@ using Schema = Tree;
 
 Schema SchemaOf(const Tree& tree);
 
-inline void EncodeShape(Shape shape, ByteWriter& out) {
-  std::byte* next = out.Reserve(1 + shape.size() * kMaxVarintBytes);
-  *next++ = std::byte(shape.size());
-  for (int64_t size : shape) next = PutVarint(size, next);
-  out.Commit(next);
-}
+// Appends shapes one by one. Nothing else may use the writer until Finish.
+class ShapeEncoder {
+ public:
+  explicit ShapeEncoder(ByteWriter& out) : out_(out) { Reserve(); }
+
+  void Add(const Tensor& tensor) {
+    if (next_ > last_start_) [[unlikely]] {
+      Finish();
+      Reserve();
+    }
+    const int ndim = tensor.ndim();
+    *next_++ = std::byte(ndim);
+    if (ndim == 0) return;
+    for (int64_t size : tensor.shape()) next_ = PutVarint(size, next_);
+  }
+
+  void Finish() { out_.Commit(next_); }
+
+ private:
+  static constexpr size_t kMaxShapeBytes = 1 + kMaxDims * kMaxVarintBytes;
+
+  void Reserve() {
+    next_ = out_.Reserve(2 * kMaxShapeBytes);
+    last_start_ = next_ + kMaxShapeBytes;
+  }
+
+  ByteWriter& out_;
+  std::byte* next_ = nullptr;
+  const std::byte* last_start_ = nullptr;
+};
 
 void EncodeShapes(const Tree& tree, ByteWriter& out);
 

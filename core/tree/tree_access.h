@@ -3,6 +3,7 @@
 #ifndef TREECOMM_CORE_TREE_TREE_ACCESS_H_
 #define TREECOMM_CORE_TREE_TREE_ACCESS_H_
 
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -46,6 +47,20 @@ inline const Tensor& TensorAt(const Tree& tree, LeafRef ref) {
 }
 inline Tensor& TensorAt(Tree& tree, LeafRef ref) {
   return const_cast<Tensor&>(TensorAt(std::as_const(tree), ref));
+}
+
+// The same for loops that write bytes, which would reload a tree's leaves.
+inline const Tensor& TensorAt(const Leaf* leaves, LeafRef ref) {
+  const Tensor* tensor = leaves[ref.index].get_if<Tensor>();
+  if (tensor == nullptr) __builtin_unreachable();
+  return *tensor;
+}
+
+// Constructs a tensor in place of a null, which needs no destructor.
+template <typename... Args>
+void SetNullLeaf(Leaf& leaf, Args&&... args) {
+  std::construct_at(&leaf, std::in_place_type<Tensor>,
+                    std::forward<Args>(args)...);
 }
 
 // Appends the tensors of `tree` in canonical order.
