@@ -1,8 +1,8 @@
 // Joins each tensor of the ranks' trees along one dim, in rank order.
 //
 //   // f32[n,4] on each rank, with its own n, becomes f32[total,4] on all.
-//   absl::StatusOr<Tree> all = AllGatherConcat(comm, Tree::Dict({{"boxes",
-//   b}}));
+//   absl::StatusOr<Tree> all =
+//       AllGatherConcat(comm, Tree::Dict({{"boxes", boxes}}));
 //
 // Leaves are matched by key. Dtypes and all other dims must match. 0-d tensors
 // are stacked, and other leaves become a list.

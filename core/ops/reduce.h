@@ -2,8 +2,8 @@
 //
 //   absl::StatusOr<Tree> metrics = AllReduce(
 //       comm, Tree::Dict({{"loss", loss}, {"tokens", tokens}}),
-//       {.op = ReduceOp::kMean, .subtree_ops = {{{"tokens"},
-//       ReduceOp::kSum}}});
+//       {.op = ReduceOp::kMean,
+//        .subtree_ops = {{{"tokens"}, ReduceOp::kSum}}});
 //
 // Leaves are matched by key, and the result has the caller's key order. Plain
 // numbers reduce like 0-d tensors and stay plain. Strings, bytes and nulls must

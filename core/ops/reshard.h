@@ -31,8 +31,8 @@
 namespace treecomm {
 
 struct ReshardOptions {
-  // The whole tree, with a Tensor::Spec of each global shape. Without it,
-  // global shapes are worked out from the local ones, which every rank then
+  // The whole tree, with a Tensor::Spec of each tensor's global shape. Without
+  // it, global shapes are worked out from the local ones, which every rank then
   // sees.
   const Tree* global = nullptr;
   const Tree* out = nullptr;

@@ -33,7 +33,7 @@ struct DispatchOptions {
   int root = 0;
   const Tree* out = nullptr;
   bool copy = false;
-  // For Dispatch.
+  // For Dispatch. Scatter refuses false.
   bool check = true;
   Timeout timeout = {};
 };

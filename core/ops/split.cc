@@ -83,16 +83,14 @@ absl::StatusOr<std::optional<Communicator>> Split(Communicator& comm,
       });
 }
 
-absl::StatusOr<std::optional<Communicator>> SplitAlong(Communicator& comm,
-                                                       const Mesh& mesh,
-                                                       int mesh_dim,
-                                                       Timeout timeout,
-                                                       CallSite site) {
-  return internal::RunCall(comm, {internal::Operation::kSplit, timeout, site},
-                           [&](internal::Call& call) {
-                             return internal::RunSplitAlong(call, mesh,
-                                                            mesh_dim);
-                           });
+absl::StatusOr<std::optional<Communicator>> SplitAlong(
+    Communicator& comm, const Mesh& mesh, int mesh_dim,
+    const SplitAlongOptions& options, CallSite site) {
+  return internal::RunCall(
+      comm, {internal::Operation::kSplit, options.timeout, site},
+      [&](internal::Call& call) {
+        return internal::RunSplitAlong(call, mesh, mesh_dim);
+      });
 }
 
 }  // namespace treecomm

@@ -28,13 +28,15 @@ absl::StatusOr<std::optional<Communicator>> Split(
     Communicator& comm, std::optional<int64_t> color,
     const SplitOptions& options = {}, CallSite site = {});
 
+struct SplitAlongOptions {
+  Timeout timeout = {};
+};
+
 // The ranks that differ from this one only along `mesh_dim`, in the mesh's
 // order. A rank outside the mesh gets none. All must name one mesh and dim.
-absl::StatusOr<std::optional<Communicator>> SplitAlong(Communicator& comm,
-                                                       const Mesh& mesh,
-                                                       int mesh_dim,
-                                                       Timeout timeout = {},
-                                                       CallSite site = {});
+absl::StatusOr<std::optional<Communicator>> SplitAlong(
+    Communicator& comm, const Mesh& mesh, int mesh_dim,
+    const SplitAlongOptions& options = {}, CallSite site = {});
 
 }  // namespace treecomm
 

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "absl/status/status.h"
 #include "treecomm/core/base/bytes.h"
@@ -58,12 +59,25 @@ class Input {
 
 // Writes the elements of a host tensor in row-major order.
 inline void PackHostTensor(const Tensor& tensor, std::byte* dst) {
+  const auto* src = static_cast<const std::byte*>(tensor.data());
+  const int64_t bytes = tensor.num_bytes();
+  // Small sizes are two fixed copies that may overlap, which spares a call.
+  const auto both_ends = [&](auto size) {
+    std::memcpy(dst, src, size);
+    std::memcpy(dst + bytes - size, src + bytes - size, size);
+  };
   if (!tensor.is_contiguous()) [[unlikely]] {
     TensorAccess::CopyElementsTo(tensor, dst);
-  } else if (tensor.num_bytes() == sizeof(float)) {  // Most metrics.
-    std::memcpy(dst, tensor.data(), sizeof(float));
-  } else if (tensor.num_bytes() > 0) {
-    std::memcpy(dst, tensor.data(), tensor.num_bytes());
+  } else if (bytes < 4 || bytes > 64) {
+    if (bytes > 0) std::memcpy(dst, src, bytes);
+  } else if (bytes <= 8) {
+    both_ends(std::integral_constant<int, 4>());
+  } else if (bytes > 32) {
+    both_ends(std::integral_constant<int, 32>());
+  } else if (bytes > 16) {
+    both_ends(std::integral_constant<int, 16>());
+  } else {
+    both_ends(std::integral_constant<int, 8>());
   }
 }
 

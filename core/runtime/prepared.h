@@ -1,7 +1,8 @@
 // An operation that has agreed once, and is bound to its tensors.
 //
-//   absl::StatusOr<Prepared> sync = PrepareAllReduce(comm, grads, {.out =
-//   &grads}); for (...) {
+//   absl::StatusOr<Prepared> sync =
+//       PrepareAllReduce(comm, grads, {.out = &grads});
+//   for (...) {
 //     Backward();  // Writes the elements of `grads`.
 //     absl::Status status = sync->Run();
 //   }

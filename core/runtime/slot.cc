@@ -113,12 +113,16 @@ absl::Status Notice::Read(ByteSpan slot) {
   if (!in.ok()) return Malformed("slot");
   if (header.version != kProtocolVersion) header.flags = 0;
   if (header.has(Header::kHasOut)) out = in.Fixed<Fingerprint>();
-  const int modes = header.has(Header::kHasParts) ? in.Fixed<uint8_t>() : 0;
-  for (int i = 0; i < Part::kCount; ++i) {
-    Part& part = parts[i];
-    part.mode = static_cast<Mode>(modes >> (2 * i) & 3);
+#pragma GCC unroll 4
+  for (Part& part : parts) {
+    part.mode = Mode::kAbsent;
     part.size = 0;
     part.entry = nullptr;
+  }
+  int modes = header.has(Header::kHasParts) ? in.Fixed<uint8_t>() : 0;
+  for (int i = 0; modes != 0; ++i, modes >>= 2) {
+    Part& part = parts[i];
+    part.mode = static_cast<Mode>(modes & 3);
     if (part.mode == Mode::kAbsent) continue;
     const uint64_t size = part.mode == Mode::kCached ? 0 : in.Varint();
     if (size > kMaxMetadataBytes || (size == 0 && part.mode != Mode::kCached) ||

@@ -68,7 +68,7 @@ absl::StatusOr<Tensor> Tensor::Spec(DType dtype, Shape shape) {
 absl::StatusOr<Tensor> Tensor::Wrap(void* data, DType dtype, Shape shape,
                                     WrapOptions options) {
   TC_ASSIGN_OR_RETURN(Tensor tensor, Spec(dtype, shape));
-  if (data == nullptr && tensor.num_bytes_ > 0) {
+  if (data == nullptr && tensor.view_.num_bytes > 0) {
     return absl::InvalidArgumentError(
         absl::StrCat("the data of ", tensor.ToString(), " is a null pointer"));
   }
@@ -76,8 +76,8 @@ absl::StatusOr<Tensor> Tensor::Wrap(void* data, DType dtype, Shape shape,
     TC_RETURN_IF_ERROR(CheckStrides(tensor, options.strides));
     tensor.Restride(shape, options.strides);
   }
-  tensor.data_ = static_cast<std::byte*>(data);
-  tensor.location_ = options.location;
+  tensor.view_.data = static_cast<std::byte*>(data);
+  tensor.view_.location = options.location;
   tensor.owner_ = std::move(options.owner);
   return tensor;
 }
@@ -86,44 +86,51 @@ absl::StatusOr<Tensor> Tensor::Wrap(const void* data, DType dtype, Shape shape,
                                     WrapOptions options) {
   absl::StatusOr<Tensor> tensor =
       Wrap(const_cast<void*>(data), dtype, shape, std::move(options));
-  if (tensor.ok()) tensor->read_only_ = true;
+  if (tensor.ok()) tensor->view_.read_only = true;
   return tensor;
 }
 
 absl::StatusOr<Tensor> Tensor::Zeros(DType dtype, Shape shape) {
   TC_ASSIGN_OR_RETURN(Tensor tensor, Spec(dtype, shape));
-  void* data = std::calloc(std::max<int64_t>(tensor.num_bytes_, 1), 1);
+  void* data = std::calloc(std::max<int64_t>(tensor.view_.num_bytes, 1), 1);
   if (data == nullptr) {
     return absl::ResourceExhaustedError(
         absl::StrCat("out of host memory for ", tensor.ToString()));
   }
-  tensor.data_ = static_cast<std::byte*>(data);
-  tensor.location_ = Location::Host();
+  tensor.view_.data = static_cast<std::byte*>(data);
+  tensor.view_.location = Location::Host();
   tensor.owner_ = std::shared_ptr<void>(data, [](void* p) { std::free(p); });
   return tensor;
 }
 
 Dims Tensor::strides() const {
-  if (contiguous_) return internal::RowMajorStrides(shape());
-  return {dims_.begin() + ndim_, dims_.end()};
+  if (view_.contiguous) return internal::RowMajorStrides(shape());
+  return {dims() + ndim(), dims() + 2 * ndim()};
+}
+
+void Tensor::SetManyDims(absl::Span<const int64_t> dims) {
+  std::shared_ptr<int64_t[]> copy(new int64_t[dims.size()]);
+  std::copy(dims.begin(), dims.end(), copy.get());
+  many_dims_ = std::move(copy);
 }
 
 void Tensor::Restride(Shape shape, absl::Span<const int64_t> strides) {
   Dims dims(shape.begin(), shape.end());
-  num_bytes_ = DTypeSize(dtype_);
-  for (int64_t size : shape) num_bytes_ *= size;
-  contiguous_ = num_bytes_ == 0 || IsRowMajor(shape, strides);
-  for (size_t d = 0; !contiguous_ && d < shape.size(); ++d) {
+  view_.num_bytes = DTypeSize(view_.dtype);
+  for (int64_t size : shape) view_.num_bytes *= size;
+  view_.contiguous = view_.num_bytes == 0 || IsRowMajor(shape, strides);
+  for (size_t d = 0; !view_.contiguous && d < shape.size(); ++d) {
     // The stride of a dim of size one is arbitrary, and could overflow later.
     dims.push_back(shape[d] == 1 ? 1 : strides[d]);
   }
-  ndim_ = static_cast<uint8_t>(shape.size());
-  dims_ = std::move(dims);
+  view_.ndim = static_cast<uint8_t>(shape.size());
+  many_dims_ = nullptr;
+  SetDims(dims);
 }
 
 absl::StatusOr<Tensor> Tensor::Transpose(int dim_a, int dim_b) const {
-  TC_ASSIGN_OR_RETURN(int a, internal::ResolveDim(dim_a, ndim_));
-  TC_ASSIGN_OR_RETURN(int b, internal::ResolveDim(dim_b, ndim_));
+  TC_ASSIGN_OR_RETURN(int a, internal::ResolveDim(dim_a, view_.ndim));
+  TC_ASSIGN_OR_RETURN(int b, internal::ResolveDim(dim_b, view_.ndim));
   Dims sizes(shape().begin(), shape().end());
   Dims steps = strides();
   std::swap(sizes[a], sizes[b]);
@@ -135,7 +142,7 @@ absl::StatusOr<Tensor> Tensor::Transpose(int dim_a, int dim_b) const {
 
 absl::StatusOr<Tensor> Tensor::Slice(int dim, int64_t start, int64_t size,
                                      int64_t step) const {
-  TC_ASSIGN_OR_RETURN(int d, internal::ResolveDim(dim, ndim_));
+  TC_ASSIGN_OR_RETURN(int d, internal::ResolveDim(dim, view_.ndim));
   const int64_t length = shape()[d];
   int64_t last = 0;
   const bool inside =
@@ -151,8 +158,8 @@ absl::StatusOr<Tensor> Tensor::Slice(int dim, int64_t start, int64_t size,
   Dims sizes(shape().begin(), shape().end());
   Dims steps = strides();
   Tensor view = *this;
-  if (data_ != nullptr && num_bytes_ > 0 && size > 0) {
-    view.data_ += start * steps[d] * DTypeSize(dtype_);
+  if (view_.data != nullptr && view_.num_bytes > 0 && size > 0) {
+    view.view_.data += start * steps[d] * DTypeSize(view_.dtype);
   }
   sizes[d] = size;
   if (size > 1) steps[d] *= step;
@@ -161,10 +168,11 @@ absl::StatusOr<Tensor> Tensor::Slice(int dim, int64_t start, int64_t size,
 }
 
 absl::StatusOr<Tensor> Tensor::Reshape(Shape shape) const {
-  TC_ASSIGN_OR_RETURN(int64_t count, internal::CountElements(dtype_, shape));
-  if (count != num_elements() || !contiguous_) {
+  TC_ASSIGN_OR_RETURN(int64_t count,
+                      internal::CountElements(view_.dtype, shape));
+  if (count != num_elements() || !view_.contiguous) {
     return absl::InvalidArgumentError(
-        absl::StrCat("cannot view ", contiguous_ ? "" : "a strided ",
+        absl::StrCat("cannot view ", view_.contiguous ? "" : "a strided ",
                      ToString(), " as ", ShapeToString(shape)));
   }
   Tensor view = *this;
@@ -173,39 +181,39 @@ absl::StatusOr<Tensor> Tensor::Reshape(Shape shape) const {
 }
 
 absl::Status Tensor::CheckReadableAs(DType dtype) const {
-  if (dtype != dtype_) {
+  if (dtype != view_.dtype) {
     return absl::InvalidArgumentError(
         absl::StrCat("cannot read ", ToString(), " as ", DTypeName(dtype)));
   }
-  if (!location_.is_host()) {
+  if (!view_.location.is_host()) {
     return absl::InvalidArgumentError(absl::StrCat(
         "cannot read ", ToString(), ": ",
-        location_ == Location::Nowhere()
+        view_.location == Location::Nowhere()
             ? "it has no elements"
-            : "it is on " + location_.ToString() + "; call ToHost first"));
+            : "it is on " + view_.location.ToString() + "; call ToHost first"));
   }
   return absl::OkStatus();
 }
 
 void Tensor::CopyElementsTo(void* dst) const {
-  if (num_bytes_ == 0) return;
-  if (contiguous_) {
-    std::memcpy(dst, data_, num_bytes_);
+  if (view_.num_bytes == 0) return;
+  if (view_.contiguous) {
+    std::memcpy(dst, view_.data, view_.num_bytes);
     return;
   }
-  CopyStrided(data_, shape(), absl::MakeConstSpan(dims_).subspan(ndim_),
-              DTypeSize(dtype_), static_cast<std::byte*>(dst));
+  CopyStrided(view_.data, shape(), strides(), DTypeSize(view_.dtype),
+              static_cast<std::byte*>(dst));
 }
 
 absl::StatusOr<std::string> Tensor::ToBytes() const {
-  TC_RETURN_IF_ERROR(CheckReadableAs(dtype_));
-  std::string bytes(num_bytes_, '\0');
+  TC_RETURN_IF_ERROR(CheckReadableAs(view_.dtype));
+  std::string bytes(view_.num_bytes, '\0');
   CopyElementsTo(bytes.data());
   return bytes;
 }
 
 std::string Tensor::ToString() const {
-  return absl::StrCat(DTypeName(dtype_), ShapeToString(shape()));
+  return absl::StrCat(DTypeName(view_.dtype), ShapeToString(shape()));
 }
 
 }  // namespace treecomm

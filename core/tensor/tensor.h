@@ -48,7 +48,7 @@ class Tensor {
 
  public:
   // An f32[0] on the host.
-  Tensor() : dims_{0}, ndim_(1) {}
+  Tensor() = default;
 
   // Views the caller's memory, of any alignment, without a copy. `data` is the
   // address of the first element. Const memory gives a read-only tensor, which
@@ -72,20 +72,20 @@ class Tensor {
   // A dtype and a shape with no elements, at Location::Nowhere().
   static absl::StatusOr<Tensor> Spec(DType dtype, Shape shape);
 
-  DType dtype() const { return dtype_; }
-  int ndim() const { return ndim_; }
-  Shape shape() const { return {dims_.data(), ndim_}; }
+  DType dtype() const { return view_.dtype; }
+  int ndim() const { return view_.ndim; }
+  Shape shape() const { return {dims(), view_.ndim}; }
   Dims strides() const;  // In elements.
-  int64_t num_elements() const { return num_bytes_ / DTypeSize(dtype_); }
-  int64_t num_bytes() const { return num_bytes_; }
-  bool is_contiguous() const { return contiguous_; }
-  bool is_read_only() const { return read_only_; }
-  Location location() const { return location_; }
+  int64_t num_elements() const { return num_bytes() / DTypeSize(dtype()); }
+  int64_t num_bytes() const { return view_.num_bytes; }
+  bool is_contiguous() const { return view_.contiguous; }
+  bool is_read_only() const { return view_.read_only; }
+  Location location() const { return view_.location; }
   const std::shared_ptr<const void>& owner() const { return owner_; }
 
   // The first element. `mutable_data` is null for a read-only tensor.
-  const void* data() const { return data_; }
-  void* mutable_data() const { return read_only_ ? nullptr : data_; }
+  const void* data() const { return view_.data; }
+  void* mutable_data() const { return is_read_only() ? nullptr : view_.data; }
 
   // Views of the same memory. A negative dim counts from the back.
   absl::StatusOr<Tensor> Transpose(int dim_a, int dim_b) const;
@@ -104,21 +104,20 @@ class Tensor {
   // "f32[4,2048]"
   std::string ToString() const;
 
+  // For the core.
   Tensor(Unchecked, DType dtype, Shape shape, int64_t num_bytes)
-      : num_bytes_(num_bytes),
-        dims_(shape.begin(), shape.end()),
-        location_(Location::Nowhere()),
-        dtype_(dtype),
-        ndim_(static_cast<uint8_t>(shape.size())) {}
+      : view_{.num_bytes = num_bytes,
+              .location = Location::Nowhere(),
+              .dtype = dtype,
+              .ndim = static_cast<uint8_t>(shape.size())} {
+    SetDims(shape);
+  }
   Tensor(Unchecked, const Tensor& spec, std::byte* data, Location location,
          const std::shared_ptr<const void>& owner)
-      : data_(data),
-        num_bytes_(spec.num_bytes_),
-        owner_(owner),
-        dims_(spec.dims_),
-        location_(location),
-        dtype_(spec.dtype_),
-        ndim_(spec.ndim_) {}
+      : view_(spec.view_), owner_(owner), many_dims_(spec.many_dims_) {
+    view_.data = data;
+    view_.location = location;
+  }
 
  private:
   friend struct internal::TensorAccess;
@@ -132,24 +131,49 @@ class Tensor {
   // Replaces the geometry, which must be valid.
   void Restride(Shape shape, absl::Span<const int64_t> strides);
 
-  std::byte* data_ = nullptr;
-  int64_t num_bytes_ = 0;
+  // The shape and then, unless contiguous, the strides.
+  const int64_t* dims() const {
+    return many_dims_ != nullptr ? many_dims_.get() : view_.few_dims;
+  }
+  // Where `many_dims_` is null.
+  void SetDims(absl::Span<const int64_t> dims) {
+    if (dims.size() > kFewDims) [[unlikely]] {
+      SetManyDims(dims);
+      return;
+    }
+    // Cheaper than the call of memcpy that a loop without this bound becomes.
+    for (size_t d = 0; d < kFewDims && d < dims.size(); ++d) {
+      view_.few_dims[d] = dims[d];
+    }
+  }
+  void SetManyDims(absl::Span<const int64_t> dims);
+
+  static constexpr size_t kFewDims = 6;
+
+  // Plain data, so that a tensor is copied and dropped in few instructions.
+  struct View {
+    std::byte* data = nullptr;
+    int64_t num_bytes = 0;
+    int64_t few_dims[kFewDims] = {};
+    Location location = {};
+    DType dtype = DType::kF32;
+    uint8_t ndim = 1;
+    bool contiguous = true;
+    bool read_only = false;
+  };
+
+  View view_;
   std::shared_ptr<const void> owner_;
-  Dims dims_;  // The shape and then, unless contiguous, the strides.
-  Location location_;
-  DType dtype_ = DType::kF32;
-  uint8_t ndim_;
-  bool contiguous_ = true;
-  bool read_only_ = false;
+  std::shared_ptr<const int64_t[]> many_dims_;
 };
 
 template <typename T>
 Tensor Tensor::Adopt(std::shared_ptr<T[]> elements, Shape shape, size_t count) {
   Tensor tensor(Unchecked(), DTypeOf<T>(), shape,
                 static_cast<int64_t>(count * sizeof(T)));
-  tensor.data_ = reinterpret_cast<std::byte*>(elements.get());
+  tensor.view_.data = reinterpret_cast<std::byte*>(elements.get());
   tensor.owner_ = std::move(elements);
-  tensor.location_ = Location::Host();
+  tensor.view_.location = Location::Host();
   return tensor;
 }
 

@@ -21,24 +21,25 @@ struct TensorAccess {
 
   // A contiguous tensor of the same dtype and shape, with no elements.
   static Tensor SpecOf(const Tensor& tensor) {
-    return {unchecked(), tensor.dtype_, tensor.shape(), tensor.num_bytes_};
+    return {unchecked(), tensor.view_.dtype, tensor.shape(),
+            tensor.view_.num_bytes};
   }
 
   // Gives a spec its memory.
   static void Bind(Tensor& spec, std::byte* data, Location location,
                    const std::shared_ptr<const void>& owner) {
-    spec.data_ = data;
-    spec.location_ = location;
+    spec.view_.data = data;
+    spec.view_.location = location;
     spec.owner_ = owner;
   }
 
   // Makes a spec a view of part of `whole`.
   static void BindWithin(Tensor& spec, std::byte* data, const Tensor& whole) {
-    Bind(spec, data, whole.location_, whole.owner_);
-    spec.read_only_ = whole.read_only_;
+    Bind(spec, data, whole.view_.location, whole.owner_);
+    spec.view_.read_only = whole.view_.read_only;
   }
 
-  static std::byte* data(const Tensor& tensor) { return tensor.data_; }
+  static std::byte* data(const Tensor& tensor) { return tensor.view_.data; }
 
   static void CopyElementsTo(const Tensor& host_tensor, void* dst) {
     host_tensor.CopyElementsTo(dst);

@@ -30,6 +30,60 @@ std::string BytesToString(std::string_view bytes) {
 
 }  // namespace
 
+template <typename Other>
+void Leaf::Construct(Other&& other) {
+  const auto take = [&](auto Leaf::* member) {
+    std::construct_at(&(this->*member), std::forward<Other>(other).*member);
+  };
+  const Kind kind = other.kind_;
+  switch (kind) {
+    case Kind::kNull:
+      break;
+    case Kind::kBool:
+      take(&Leaf::bool_);
+      break;
+    case Kind::kInt:
+      take(&Leaf::int_);
+      break;
+    case Kind::kDouble:
+      take(&Leaf::double_);
+      break;
+    case Kind::kString:
+      take(&Leaf::string_);
+      break;
+    case Kind::kBytes:
+      take(&Leaf::bytes_);
+      break;
+    case Kind::kOpaque:
+      take(&Leaf::opaque_);
+      break;
+    case Kind::kTensor:
+      take(&Leaf::tensor_);
+      break;
+  }
+  kind_ = kind;
+}
+
+Leaf::Leaf(const Leaf& other) { Construct(other); }
+
+Leaf::Leaf(Leaf&& other) noexcept { Construct(std::move(other)); }
+
+Leaf& Leaf::operator=(const Leaf& other) { return *this = Leaf(other); }
+
+Leaf& Leaf::operator=(Leaf&& other) noexcept {
+  if (this != &other) {
+    std::destroy_at(this);
+    std::construct_at(this, std::move(other));
+  }
+  return *this;
+}
+
+void Leaf::DestroyValue() {
+  if (kind_ == Kind::kString) std::destroy_at(&string_);
+  if (kind_ == Kind::kBytes) std::destroy_at(&bytes_);
+  if (kind_ == Kind::kOpaque) std::destroy_at(&opaque_);
+}
+
 std::string Leaf::ToString() const {
   switch (kind()) {
     case Kind::kNull:

@@ -13,7 +13,6 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <variant>
 
 #include "treecomm/core/tensor/tensor.h"
 
@@ -50,56 +49,90 @@ class Leaf {
   };
 
   // NOLINTBEGIN(google-explicit-constructor): leaves are written as literals.
-  Leaf() = default;
+  Leaf() {}  // NOLINT(modernize-use-equals-default): a union forbids it.
   Leaf(std::nullptr_t) {}
   template <std::same_as<bool> T>
-  Leaf(T value) : value_(value) {}
+  Leaf(T value) : kind_(Kind::kBool), bool_(value) {}
   // A uint64_t needs a cast, since it may not fit.
   template <std::integral T>
     requires(!std::same_as<T, bool> && (std::is_signed_v<T> || sizeof(T) < 8))
-  Leaf(T value) : value_(static_cast<int64_t>(value)) {}
+  Leaf(T value) : kind_(Kind::kInt), int_(static_cast<int64_t>(value)) {}
   template <std::floating_point T>
-  Leaf(T value) : value_(static_cast<double>(value)) {}
-  Leaf(std::string text) : value_(std::move(text)) {}
-  Leaf(std::string_view text) : value_(std::string(text)) {}
-  Leaf(const char* text) : value_(std::string(text)) {}
-  Leaf(Bytes bytes) : value_(std::move(bytes)) {}
-  Leaf(Opaque object) : value_(std::move(object)) {}
-  Leaf(Tensor tensor) : value_(std::move(tensor)) {}
+  Leaf(T value) : kind_(Kind::kDouble), double_(static_cast<double>(value)) {}
+  Leaf(std::string text) : kind_(Kind::kString), string_(std::move(text)) {}
+  Leaf(std::string_view text) : Leaf(std::string(text)) {}
+  Leaf(const char* text) : Leaf(std::string(text)) {}
+  Leaf(Bytes bytes) : kind_(Kind::kBytes), bytes_(std::move(bytes)) {}
+  Leaf(Opaque object) : kind_(Kind::kOpaque), opaque_(std::move(object)) {}
+  Leaf(Tensor tensor) : kind_(Kind::kTensor), tensor_(std::move(tensor)) {}
   // NOLINTEND(google-explicit-constructor)
 
-  // Constructs a T in place.
-  template <typename T, typename... Args>
-  explicit Leaf(std::in_place_type_t<T> type, Args&&... args)
-      : value_(type, std::forward<Args>(args)...) {}
+  // Constructs a tensor in place.
+  template <typename... Args>
+  explicit Leaf(std::in_place_type_t<Tensor>, Args&&... args)
+      : kind_(Kind::kTensor), tensor_(std::forward<Args>(args)...) {}
 
-  Kind kind() const { return static_cast<Kind>(value_.index()); }
-  bool is_null() const { return kind() == Kind::kNull; }
+  Leaf(const Leaf& other);
+  Leaf(Leaf&& other) noexcept;
+  Leaf& operator=(const Leaf& other);
+  Leaf& operator=(Leaf&& other) noexcept;
+  ~Leaf() {
+    if (kind_ == Kind::kTensor) [[likely]] {
+      tensor_.~Tensor();
+    } else if (kind_ >= Kind::kString) {
+      DestroyValue();
+    }
+  }
+
+  Kind kind() const { return kind_; }
+  bool is_null() const { return kind_ == Kind::kNull; }
 
   // The value if it is a T, and null otherwise. T is bool, int64_t, double,
   // std::string, Bytes, Opaque or Tensor.
   template <typename T>
   const T* get_if() const {
-    return std::get_if<T>(&value_);
+    if constexpr (std::same_as<T, bool>) {
+      return kind_ == Kind::kBool ? &bool_ : nullptr;
+    } else if constexpr (std::same_as<T, int64_t>) {
+      return kind_ == Kind::kInt ? &int_ : nullptr;
+    } else if constexpr (std::same_as<T, double>) {
+      return kind_ == Kind::kDouble ? &double_ : nullptr;
+    } else if constexpr (std::same_as<T, std::string>) {
+      return kind_ == Kind::kString ? &string_ : nullptr;
+    } else if constexpr (std::same_as<T, Bytes>) {
+      return kind_ == Kind::kBytes ? &bytes_ : nullptr;
+    } else if constexpr (std::same_as<T, Opaque>) {
+      return kind_ == Kind::kOpaque ? &opaque_ : nullptr;
+    } else {
+      static_assert(std::same_as<T, Tensor>, "no leaf has this type");
+      return kind_ == Kind::kTensor ? &tensor_ : nullptr;
+    }
   }
   template <typename T>
   T* get_if() {
-    return std::get_if<T>(&value_);
-  }
-
-  // Replaces the value with a T that is constructed in place.
-  template <typename T, typename... Args>
-  T& emplace(Args&&... args) {
-    return value_.emplace<T>(std::forward<Args>(args)...);
+    return const_cast<T*>(std::as_const(*this).get_if<T>());
   }
 
   // A plain value as it would be typed, and a tensor as "f32[2,3]".
   std::string ToString() const;
 
  private:
-  std::variant<std::monostate, bool, int64_t, double, std::string, Bytes,
-               Opaque, Tensor>
-      value_;
+  // Into a leaf that is null, from a `const Leaf&` or a `Leaf&&`.
+  template <typename Other>
+  void Construct(Other&& other);
+  void DestroyValue();
+
+  // Not a std::variant, whose jump tables a small call would pay for each leaf.
+  Kind kind_ = Kind::kNull;
+  union {
+    bool bool_;
+    int64_t int_;
+    double double_;
+    std::string string_;
+    Bytes bytes_;
+    Opaque opaque_;
+    Tensor tensor_;
+  };
 };
 
 // "null", "bool", "int", "double", "string", "bytes", "object" or "tensor".

@@ -178,13 +178,14 @@ Tree::Tree() : Tree(Leaf()) {}
 
 // Copying and destroying are much of what a small collective costs, so each is
 // one loop with no call for a tensor.
-[[gnu::flatten]] Tree::Tree(const Tree& other) : structure_(other.structure_) {
-  leaves_.reserve(other.leaves_.size());
+[[gnu::flatten]] Tree::Tree(const Tree& other)
+    : structure_(other.structure_), leaves_(other.leaves_.size()) {
+  Leaf* next = leaves_.data();
   for (const Leaf& leaf : other.leaves_) {
     if (const auto* tensor = leaf.get_if<Tensor>()) [[likely]] {
-      leaves_.emplace_back(std::in_place_type<Tensor>, *tensor);
+      internal::SetNullLeaf(*next++, *tensor);
     } else {
-      leaves_.push_back(leaf);
+      *next++ = leaf;
     }
   }
 }

@@ -93,8 +93,37 @@ TEST(LeafTest, GivesOnlyItsOwnType) {
   EXPECT_EQ(*leaf.get_if<int64_t>(), 2);
   EXPECT_TRUE(leaf.get_if<double>() == nullptr);
   EXPECT_TRUE(leaf.get_if<bool>() == nullptr);
-  leaf.emplace<std::string>(2, 'x');
+  leaf = "xx";
   EXPECT_EQ(leaf.ToString(), "\"xx\"");
+}
+
+TEST(LeafTest, CopiesAndMovesBetweenAllKinds) {
+  const auto owner = std::make_shared<int>(0);
+  const Dims many(20, 1);
+  {
+    const std::vector<Leaf> all = {
+        Leaf(),
+        true,
+        7,
+        0.5,
+        std::string(40, 's'),
+        Bytes{std::string(40, 'b')},
+        Opaque{owner, "object"},
+        *Tensor::Wrap(owner.get(), DType::kI32, {}, {.owner = owner}),
+        *Tensor::Wrap(owner.get(), DType::kI32, many, {.owner = owner})};
+    for (const Leaf& before : all) {
+      for (const Leaf& after : all) {
+        Leaf copied = before;
+        copied = after;
+        Leaf moved = before;
+        moved = Leaf(copied);
+        EXPECT_EQ(copied.kind(), after.kind());
+        EXPECT_EQ(moved.ToString(), after.ToString());
+      }
+    }
+    EXPECT_EQ(owner.use_count(), 4);
+  }
+  EXPECT_EQ(owner.use_count(), 1);
 }
 
 TEST(TreeTest, PrintsAsALiteral) {

@@ -1,0 +1,359 @@
+// Pins the public API by using it as a program would: every operation, and
+// every option by name and in its order. A change that breaks this file breaks
+// users. It also holds the snippets of the README and of docs/operations.md.
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gtest/gtest.h"
+#include "treecomm/backends/host/host_device.h"
+#include "treecomm/backends/world.h"
+#include "treecomm/core/treecomm.h"
+#include "treecomm/sim/simulator.h"
+
+namespace user {
+namespace {
+
+using namespace treecomm;  // NOLINT(google-build-using-namespace)
+
+using Floats = std::vector<float>;
+
+constexpr Timeout kMinute = absl::Minutes(1);
+
+template <typename T>
+T Must(absl::StatusOr<T> result) {
+  EXPECT_EQ(result.status(), absl::OkStatus());
+  return std::move(result).value();
+}
+
+Floats Read(const Tree& tree) {
+  return Must(Must(tree.as<Tensor>()).ToVector<float>());
+}
+
+Tree Matrix(const Floats& values, Shape shape) {
+  return Must(Tensor::Of(values, shape));
+}
+
+// Runs it, and returns the elements of its first result.
+Floats RunOnce(absl::StatusOr<Prepared> prepared) {
+  Prepared ready = Must(std::move(prepared));
+  EXPECT_TRUE(ready.Run(kMinute).ok());
+  EXPECT_FALSE(ready.results().empty());
+  return Read(ready.result());
+}
+
+void OnTwoRanks(void (*body)(Communicator& comm, float rank)) {
+  EXPECT_EQ(Simulate(2,
+                     [&](Communicator& comm) {
+                       body(comm, static_cast<float>(comm.rank()));
+                       return comm.status();
+                     }),
+            absl::OkStatus());
+}
+
+TEST(Api, Tensors) {
+  float data[] = {0, 1, 2, 3, 4, 5};
+  const int64_t strides[] = {1, 2};
+  const Tensor view = Must(Tensor::Wrap(
+      data, DType::kF32, {2, 3},
+      {.strides = strides, .location = Location::Host(), .owner = nullptr}));
+  EXPECT_EQ(view.ToString(), "f32[2,3]");
+  EXPECT_EQ(view.dtype(), DTypeOf<float>());
+  EXPECT_EQ(view.ndim(), 2);
+  EXPECT_EQ(ShapeToString(view.shape()), "[2,3]");
+  EXPECT_EQ(view.strides(), (Dims{1, 2}));
+  EXPECT_EQ(view.num_bytes(), view.num_elements() * DTypeSize(view.dtype()));
+  EXPECT_FALSE(view.is_contiguous() || view.is_read_only() || view.owner());
+  EXPECT_EQ(view.data(), view.mutable_data());
+  EXPECT_EQ(Read(Must(view.Slice(1, 0, 2, 2))), (Floats{0, 4, 1, 5}));
+  const Tensor flat = Must(Must(view.Transpose(0, 1)).Reshape({6}));
+  EXPECT_EQ(Must(flat.ToBytes()).size(), sizeof data);
+  EXPECT_EQ(Must(FromDLPack(Must(ToDLPack(view)))).data(), data);
+  EXPECT_EQ(Must(FromDLPack(Must(ToLegacyDLPack(view)))).data(), data);
+  EXPECT_EQ(Must(Tensor::Spec(DType::kBF16, {})).location(),
+            Location::Nowhere());
+  EXPECT_EQ(Read(Must(Tensor::Zeros(DType::kF32, {1}))),
+            Read(Tensor::Scalar(0.F)));
+  EXPECT_FALSE(Tensor::Spec(DType::kU8, Dims(kMaxDims + 1, 1)).ok());
+}
+
+TEST(Api, Trees) {
+  Tree batch = Tree::Dict({
+      {"ids", Tensor::Of<int64_t>({3, 1, 4})},
+      {"meta", Tree::Dict({{"step", 7}, {"tags", Tree::List({"a", "b"})}})},
+  });
+  absl::Status edited = batch.Set({"meta", "step"}, 8);
+  absl::StatusOr<int64_t> step = batch["meta"]["step"].as<int64_t>();
+  EXPECT_TRUE(edited.ok() && batch.status().ok());
+  EXPECT_EQ(Must(step), 8);
+  EXPECT_TRUE(batch.Erase({"meta", "tags"}).ok());
+  EXPECT_EQ(batch.ToString(), R"({"ids": i64[3], "meta": {"step": 8}})");
+  EXPECT_EQ(batch.kind(), NodeKind::kDict);
+  EXPECT_EQ(batch.keys().size(), batch.size());
+  EXPECT_TRUE(batch.contains("ids") && Tree().is_null());
+  EXPECT_EQ(PathToString(batch.paths()[1]), R"(["meta"]["step"])");
+  EXPECT_EQ(batch.At({"meta"}).leaves()[0].kind(), Leaf::Kind::kInt);
+  EXPECT_EQ(*batch.WithLeaves({true, 0.5}).leaves()[1].get_if<double>(), 0.5);
+  EXPECT_EQ(Tree::Tuple({Bytes{"b"}, Opaque{nullptr, "T"}}).WithTag("t").tag(),
+            "t");
+}
+
+TEST(Api, BroadcastAndGathers) {
+  OnTwoRanks([](Communicator& comm, float rank) {
+    const Tree mine = Matrix({rank}, {1});
+    const BroadcastOptions from_one = {.root = 1,
+                                       .out = nullptr,
+                                       .copy = true,
+                                       .check = true,
+                                       .timeout = kMinute};
+    EXPECT_EQ(Read(Must(Broadcast(comm, mine, from_one))), Floats{1});
+    EXPECT_EQ(RunOnce(PrepareBroadcast(comm, mine, from_one)), Floats{1});
+    const GatherOptions gather = {.root = 0,
+                                  .out = nullptr,
+                                  .copy = true,
+                                  .check = true,
+                                  .timeout = kMinute};
+    EXPECT_EQ(Read(Must(AllGather(comm, mine, gather))[1]), Floats{1});
+    EXPECT_EQ(RunOnce(PrepareAllGather(comm, mine, gather)), Floats{0});
+    EXPECT_EQ(Must(Gather(comm, mine, gather)).empty(), rank == 1);
+    EXPECT_TRUE(Must(PrepareGather(comm, mine, gather)).Run().ok());
+    const ConcatOptions concat = {
+        .dim = 0, .out = nullptr, .copy = true, .timeout = kMinute};
+    EXPECT_EQ(Read(Must(AllGatherConcat(comm, mine, concat))), (Floats{0, 1}));
+    EXPECT_EQ(RunOnce(PrepareAllGatherConcat(comm, mine, concat)),
+              (Floats{0, 1}));
+  });
+}
+
+absl::Status SumThreeTimes(Communicator& comm, const Tree& grads) {
+  absl::StatusOr<Prepared> sync =
+      PrepareAllReduce(comm, grads, {.out = &grads});
+  if (!sync.ok()) return sync.status();
+  for (int step = 0; step < 3; ++step) {
+    if (absl::Status status = sync->Run(); !status.ok()) return status;
+  }
+  return absl::OkStatus();
+}
+
+TEST(Api, Reductions) {
+  OnTwoRanks([](Communicator& comm, float rank) {
+    const Tree metrics = Tree::Dict({{"loss", 4 * rank}, {"tokens", 5}});
+    const double examples = 1 + 2 * rank;
+    absl::StatusOr<Tree> mean =
+        AllReduce(comm, metrics,
+                  {.op = ReduceOp::kMean,
+                   .subtree_ops = {{{"tokens"}, ReduceOp::kSum}},
+                   .weight = examples,
+                   .missing = Missing::kSkip});
+    EXPECT_EQ(Must(mean).ToString(), R"({"loss": 3.0, "tokens": 10})");
+    const Tree grads = Matrix({1}, {1});
+    EXPECT_TRUE(SumThreeTimes(comm, grads).ok());
+    EXPECT_EQ(Read(grads), Floats{8});
+    const ReduceOptions to_one = {.op = ReduceOp::kMax,
+                                  .missing = Missing::kError,
+                                  .summation = Summation::kDeterministic,
+                                  .root = 1,
+                                  .out = nullptr,
+                                  .check = false,
+                                  .timeout = kMinute};
+    EXPECT_EQ(Must(Reduce(comm, grads, to_one)).is_null(), rank == 0);
+    EXPECT_TRUE(Must(PrepareReduce(comm, grads, to_one)).Run().ok());
+  });
+}
+
+TEST(Api, Pairs) {
+  OnTwoRanks([](Communicator& comm, float rank) {
+    const int other = 1 - comm.rank();
+    const Tree mine = Matrix({rank}, {1});
+    const RecvOptions recv = {.out = nullptr, .copy = true, .timeout = kMinute};
+    EXPECT_EQ(Read(Must(SendRecv(comm, mine, other, other, recv))),
+              Floats{1 - rank});
+    EXPECT_EQ(RunOnce(PrepareSendRecv(comm, mine, other, other, recv)),
+              Floats{1 - rank});
+    if (rank == 0) {
+      EXPECT_TRUE(Send(comm, "hello", 1, {.timeout = kMinute}).ok());
+    } else {
+      EXPECT_EQ(Must(Must(Recv(comm, 0, recv)).as<std::string>()), "hello");
+    }
+    const AllToAllOptions each = {
+        .out = nullptr, .copy = true, .timeout = kMinute};
+    EXPECT_EQ(Read(Must(AllToAll(comm, {mine, mine}, each))[1]), Floats{1});
+    EXPECT_EQ(RunOnce(PrepareAllToAll(comm, {mine, mine}, each)), Floats{0});
+  });
+}
+
+TEST(Api, Sequences) {
+  OnTwoRanks([](Communicator& comm, float rank) {
+    const Tree whole = Matrix({0, 1, 2, 3}, {2, 2});
+    const Floats row = {2 * rank, 2 * rank + 1};
+    const DispatchOptions dispatch = {.dim = 0,
+                                      .order = SequenceOrder::kBalanced,
+                                      .split = std::nullopt,
+                                      .root = 0,
+                                      .out = nullptr,
+                                      .copy = true,
+                                      .check = true,
+                                      .timeout = kMinute};
+    const auto [local, split] = Must(Dispatch(comm, whole, dispatch));
+    EXPECT_TRUE(split == SequenceSplit::FromSizes(split.sizes(), split.dim()));
+    EXPECT_TRUE(split ==
+                SequenceSplit::Balanced(split.length(), split.ranks()));
+    EXPECT_TRUE(SequenceSplit::Zigzag(4, 2).RangesOf(0)[1] ==
+                (Interval{.start = 3, .size = 1}));
+    EXPECT_EQ(Read(Must(Scatter(comm, whole, dispatch)).local), row);
+    EXPECT_EQ(RunOnce(PrepareScatter(comm, whole, dispatch)), row);
+    const UndispatchOptions join = {
+        .out = nullptr, .copy = true, .check = false, .timeout = kMinute};
+    EXPECT_EQ(Read(Must(Undispatch(comm, local, split, join))), Read(whole));
+    EXPECT_EQ(RunOnce(PrepareUndispatch(comm, local, split, join)),
+              Read(whole));
+
+    const SeqToHeadsOptions there = {.head_dim = 1,
+                                     .groups = 2,
+                                     .out = nullptr,
+                                     .copy = true,
+                                     .check = false,
+                                     .timeout = kMinute};
+    const Tree heads = Must(SeqToHeads(comm, local, split, there));
+    EXPECT_EQ(RunOnce(PrepareSeqToHeads(comm, local, split, there)),
+              (Floats{rank, rank + 2}));
+    const HeadsToSeqOptions back = {.head_dim = 1,
+                                    .heads = {1, 1},
+                                    .out = nullptr,
+                                    .copy = true,
+                                    .check = false,
+                                    .timeout = kMinute};
+    EXPECT_EQ(Read(Must(HeadsToSeq(comm, heads, split, back))), row);
+    EXPECT_EQ(RunOnce(PrepareHeadsToSeq(comm, heads, split, back)), row);
+  });
+}
+
+TEST(Api, Layouts) {
+  const Mesh mesh({2, 2}, {3, 2, 1, 0}, {"dp", "tp"});
+  EXPECT_EQ(Must(mesh.DimOf(mesh.names()[1])), 1);
+  EXPECT_EQ(mesh.CoordinatesOf(1), (Dims{1, 0}));
+  EXPECT_TRUE(mesh.contains(0) && mesh.IndexOf(0) == mesh.size() - 1);
+  EXPECT_TRUE(mesh.SubMesh({"tp"}, 0) ==
+              mesh.SubMeshOfDims({mesh.ndim() - 1}, 1));
+  const Shard shard = {.dim = 0, .rule = ShardRule::kBalanced, .sizes = {}};
+  const Layout layout(mesh, {shard, shard}, ShardOrder{{0, {1, 0}}});
+  EXPECT_TRUE(layout == Layout(layout.mesh(), {layout.placements()[0], shard},
+                               layout.shard_order()));
+  EXPECT_TRUE(Must(layout.BoxOf({4}, 2)) == (Box{.offset = {2}, .shape = {1}}));
+  EXPECT_FALSE(Layout(mesh, {Replicate{}, Partial{.op = ReduceOp::kProd}})
+                   .status()
+                   .ok());
+}
+
+TEST(Api, Resharding) {
+  OnTwoRanks([](Communicator& comm, float rank) {
+    const Mesh line({2});
+    const Layout rows(line, {Shard{0}});
+    const Layout columns(line, {Shard{1}});
+    const Tree whole = Matrix({0, 1, 2, 3}, {2, 2});
+    const Floats column = {rank, rank + 2};
+    const Tree mine = Must(Distribute(
+        comm, whole, rows,
+        {.root = 0, .out = nullptr, .copy = true, .timeout = kMinute}));
+    const ReshardOptions declared = {.global = &whole,
+                                     .out = nullptr,
+                                     .copy = true,
+                                     .check = false,
+                                     .timeout = kMinute};
+    const Layouts by_rule([&](const Path&, DType, int) { return columns; });
+    EXPECT_EQ(Read(Must(Reshard(comm, mine, rows, by_rule, declared))), column);
+    EXPECT_EQ(RunOnce(PrepareReshard(comm, mine, rows, columns, declared)),
+              column);
+    const CollectOptions collect = {.root = std::nullopt,
+                                    .global = nullptr,
+                                    .out = nullptr,
+                                    .copy = true,
+                                    .timeout = kMinute};
+    EXPECT_EQ(Read(Must(Collect(comm, mine, rows, collect))), Read(whole));
+
+    const ShardedOperator first = {
+        .output_schema = whole,
+        .output_layout = columns,
+        .wanted = [](const Layout& output) { return Layouts::List({output}); },
+        .local = [](const Tree& args) { return args[0]; }};
+    EXPECT_EQ(Read(Must(CallSharded(
+                  comm, Tree::List({mine}), Layouts::Dict({{0, rows}}), first,
+                  {.global = nullptr, .check = true, .timeout = kMinute}))),
+              column);
+    EXPECT_EQ(Must(SplitAlong(comm, line, 0, {.timeout = kMinute}))->size(), 2);
+  });
+}
+
+TEST(Api, Communicators) {
+  const auto trace = std::make_shared<Trace>();
+  const auto body = [](Communicator& comm) {
+    comm.set_timeout(comm.options().timeout);
+    const Stats before = comm.stats();
+    EXPECT_TRUE(Barrier(comm, {.timeout = kMinute}).ok());
+    const auto [rounds, messages, sent, received, control] =
+        comm.stats() - before;
+    EXPECT_TRUE(rounds == 1 && messages == 1 && sent + received == 0 &&
+                control > 0);
+    const Tree there = Must(ToDevice(comm, Matrix({2}, {1})));
+    EXPECT_EQ(Read(Must(ToHost(comm, there, {.timeout = kMinute}))), Floats{2});
+    EXPECT_TRUE(comm.backend() == "sim" && comm.location().is_host());
+    comm.device().ReleaseUnusedMemory();
+    EXPECT_EQ(GetHostMemoryStats(*CreateHostDevice({.max_idle_bytes = 0}))
+                  ->idle_bytes,
+              0);
+    std::optional<Communicator> alone =
+        Must(Split(comm, comm.rank(), {.key = 0, .timeout = kMinute}));
+    alone->Abort("done");
+    EXPECT_TRUE(absl::IsAborted(alone->status()));
+    EXPECT_NE(comm.History().find("Barrier #1"), std::string::npos);
+    return comm.Synchronize(kMinute);
+  };
+  SimReport report;
+  EXPECT_TRUE(SimulateSeeds(2, 2, body,
+                            {.communicator = {.timeout = absl::Minutes(1),
+                                              .staging_bytes = 4096,
+                                              .trace = trace},
+                             .audit = true,
+                             .traits = {},
+                             .spin = false,
+                             .thread_grace = {},
+                             .seed = 1,
+                             .cost_model = CostModel::H100(),
+                             .faults = {{.kind = Fault::Kind::kDelay,
+                                         .rank = 0,
+                                         .at = 0,
+                                         .delay = absl::Seconds(1)}},
+                             .fault_rate = 0,
+                             .report = &report})
+                  .ok());
+  EXPECT_GE(report.modelled_time, absl::Seconds(1));
+  EXPECT_NE(trace->ToJson().find("Barrier"), std::string::npos);
+}
+
+absl::Status MeetOnAnyBackend() {
+  absl::StatusOr<std::unique_ptr<treecomm::World>> world =
+      treecomm::OpenWorld();
+  if (!world.ok()) return world.status();
+  return (*world)->Run(
+      [](treecomm::Communicator& comm) { return treecomm::Barrier(comm); });
+}
+
+TEST(Api, World) { EXPECT_EQ(MeetOnAnyBackend(), absl::OkStatus()); }
+
+TEST(Api, AnErrorNamesTheLeafAndTheRanks) {
+  const absl::Status status = Simulate(4, [](Communicator& comm) {
+    Tree loss = Tree::Dict({{"main", Tensor::Scalar(1.F)}});
+    if (comm.rank() < 3) loss.Set({"aux"}, Tensor::Scalar(1.F)).IgnoreError();
+    EXPECT_EQ(AllReduce(comm, Tree::Dict({{"loss", loss}})).status().message(),
+              R"(AllReduce #1: ranks disagree at ["loss"]["aux"]: ranks 0-2 )"
+              "have f32[], rank 3 has no such key");
+    return Barrier(comm);
+  });
+  EXPECT_EQ(status, absl::OkStatus());
+}
+
+}  // namespace
+}  // namespace user
