@@ -90,3 +90,16 @@ tc_test(
         "@abseil-cpp//absl/strings",
     ],
 )
+
+tc_test(
+    name = "api_test",
+    srcs = ["api_test.cc"],
+    copts = ["-O0"],
+    deps = [
+        "//backends:world_api",
+        "//backends/host",
+        "//core",
+        "//sim",
+        "//sim:world",
+    ],
+)
