@@ -166,7 +166,7 @@ absl::Status Batch::CheckSameCollectives(const Batch& other) const {
   return absl::OkStatus();
 }
 
-absl::Status Batch::Pull(const Batch& sender) const {
+absl::Status Batch::Pull(const Batch& sender) {
   if (plane_ != sender.plane_) {
     return Differ(rank_, Describe(plane_), sender.rank_,
                   Describe(sender.plane_));
@@ -178,8 +178,9 @@ absl::Status Batch::Pull(const Batch& sender) const {
     const Transfer& recv = transfers_[mine];
     const Transfer& send = sender.transfers_[theirs];
     if (recv.bytes != send.bytes) break;
-    if (moves()) std::memcpy(recv.dst, send.src, recv.bytes);
+    copies_.Add(send.src, recv.dst, recv.bytes);
   }
+  RunCopies();
   if (mine < 0 && theirs < 0) return absl::OkStatus();
   return Differ(rank_,
                 mine < 0 ? "no more in its batch" : Describe(transfers_[mine]),
@@ -198,13 +199,19 @@ void Batch::RunCollectives(absl::Span<const Batch* const> all) {
       std::byte* dst = mine.dst;
       for (const Batch* peer : all) {
         const std::byte* src = peer->collectives_[i]->src;
-        if (src != dst) std::memcpy(dst, src, mine.bytes);
+        if (src != dst) copies_.Add(src, dst, mine.bytes);
         dst += mine.bytes;
       }
     } else if (mine.peer != rank_) {
-      std::memcpy(mine.dst, all[mine.peer]->collectives_[i]->src, mine.bytes);
+      copies_.Add(all[mine.peer]->collectives_[i]->src, mine.dst, mine.bytes);
     }
   }
+  RunCopies();
+}
+
+void Batch::RunCopies() {
+  if (moves()) RunOnHost(copies_);
+  copies_.Clear();
 }
 
 // One rank alone touches a block of all the buffers, so sums in place are safe.

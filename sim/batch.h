@@ -9,6 +9,7 @@
 
 #include "absl/status/status.h"
 #include "absl/types/span.h"
+#include "treecomm/core/backend/copy_batch.h"
 #include "treecomm/core/backend/reduce_batch.h"
 #include "treecomm/core/backend/transport.h"
 
@@ -49,13 +50,14 @@ class Batch {
   absl::Status CheckSameCollectives(const Batch& other) const;
 
   // Copies the messages that `sender` has for this rank.
-  absl::Status Pull(const Batch& sender) const;
+  absl::Status Pull(const Batch& sender);
 
   // Does this rank's share of the collectives. `all` has each rank's batch.
   void RunCollectives(absl::Span<const Batch* const> all);
 
  private:
   bool moves() const { return !hollow_ || plane_ != Plane::kData; }
+  void RunCopies();
   void SumShare(size_t index, absl::Span<const Batch* const> all);
 
   bool hollow_ = false;
@@ -70,6 +72,7 @@ class Batch {
   std::vector<const Transfer*> collectives_;
   std::vector<ReduceSource> addends_;
   ReduceBatch sum_;
+  CopyBatch copies_;
 };
 
 }  // namespace treecomm::internal

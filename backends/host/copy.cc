@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "hwy/cache_control.h"
 #include "hwy/highway.h"
 #include "treecomm/backends/host/kernels.h"
 #include "treecomm/core/base/limits.h"
@@ -21,6 +22,9 @@ constexpr int64_t kVectorBytes = 16;
 constexpr int64_t kCacheLineBytes = 64;
 // What a transposition works on at a time.
 constexpr int64_t kTileBytes = int64_t{16} << 10;
+constexpr int64_t kLongRunBytes = 4096;
+// More than the share of the caches that a core can count on.
+constexpr int64_t kStreamedBytes = int64_t{24} << 20;
 // Fewer steps than this make a poor inner loop.
 constexpr int64_t kShortDim = 8;
 
@@ -317,16 +321,53 @@ HWY_NOINLINE void CopyAnyStrided(const Copy& copy,
   }
 }
 
+// Writes past the caches, which spares reading the destination first.
+void StreamRun(const std::byte* src, std::byte* dst, int64_t bytes) {
+  const auto head =
+      static_cast<int64_t>(-reinterpret_cast<uintptr_t>(dst) % kCacheLineBytes);
+  std::memcpy(dst, src, head);
+  const hwy::HWY_NAMESPACE::CappedTag<uint8_t, kVectorBytes> tag;
+  const auto lanes = static_cast<int64_t>(Lanes(tag));
+  int64_t at = head;
+  for (; at + kCacheLineBytes <= bytes; at += kCacheLineBytes) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < kCacheLineBytes; i += lanes) {
+      Stream(LoadU(tag, reinterpret_cast<const uint8_t*>(src + at + i)), tag,
+             reinterpret_cast<uint8_t*>(dst + at + i));
+    }
+  }
+  std::memcpy(dst + at, src + at, bytes - at);
+}
+
+// memcpy streams a run that the caches could not hold, but it cannot know that
+// many runs together are as much.
+void CopyLongRuns(const CopyBatch& batch, int64_t total_bytes) {
+  const bool streams = HWY_ARCH_X86 && total_bytes >= kStreamedBytes;
+  for (const Copy& copy : batch.copies()) {
+    if (copy.num_dims != 0 || copy.run_bytes < kLongRunBytes) continue;
+    if (streams) {
+      StreamRun(copy.src, copy.dst, copy.run_bytes);
+    } else {
+      std::memcpy(copy.dst, copy.src, copy.run_bytes);
+    }
+  }
+  if (streams) hwy::FlushStream();
+}
+
 }  // namespace
 
 void RunOnHost(const CopyBatch& batch) {
+  int64_t long_runs = 0;
   for (const Copy& copy : batch.copies()) {
-    if (copy.num_dims == 0) [[likely]] {
+    if (copy.num_dims != 0) [[unlikely]] {
+      CopyAnyStrided(copy, batch.dims(copy));
+    } else if (copy.run_bytes < kLongRunBytes) {
       CopyRun(copy.src, copy.dst, copy.run_bytes);
     } else {
-      CopyAnyStrided(copy, batch.dims(copy));
+      long_runs += copy.run_bytes;
     }
   }
+  if (long_runs > 0) CopyLongRuns(batch, long_runs);
 }
 
 }  // namespace treecomm::internal

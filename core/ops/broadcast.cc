@@ -75,13 +75,14 @@ absl::StatusOr<Tree> RunBroadcast(Call& call, const Tree& tree,
     TC_RETURN_IF_ERROR(Spread(call, *options.out, options.root, bytes));
     return *options.out;
   }
-  TC_ASSIGN_OR_RETURN(Schema result, agreement.SchemaOf(options.root));
+  TC_ASSIGN_OR_RETURN(Tree result, arrived ? UnpackShown(call, *notice)
+                                           : agreement.SchemaOf(options.root));
   TC_RETURN_IF_ERROR(agreement.CheckOuts({&result, 1}, OneOrNone(options.out)));
-  if (arrived) {
-    TC_RETURN_IF_ERROR(Unpack(call, result, notice->payload(), options.out));
-  } else {
+  if (!arrived) {
     TC_RETURN_IF_ERROR(GiveMemory(call, result, options.out));
     TC_RETURN_IF_ERROR(Spread(call, result, options.root, bytes));
+  } else if (options.out != nullptr) {
+    TC_RETURN_IF_ERROR(CopyToOut(call, result, *options.out));
   }
   return result;
 }

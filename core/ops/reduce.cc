@@ -98,7 +98,7 @@ class ReduceCall {
                                 options_, root_, call_.topology());
     }));
     if (out_ != nullptr) {
-      TC_RETURN_IF_ERROR(MatchOwnOut(recipe_->result(), *out_));
+      TC_RETURN_IF_ERROR(MatchOwnOut(recipe_->result().schema(), *out_));
     }
     proposal.statement.values = input_.values();
     proposal.OfferPayload(call_, input_, [this](std::byte* payload) {
@@ -217,8 +217,8 @@ class ReduceCall {
         ReduceRecipe::Make(merged.schema, std::move(merged.teams), options_,
                            root_, call_.topology()));
     recipe_ = &*union_recipe_;
-    TC_RETURN_IF_ERROR(
-        agreement_.CheckOuts({&recipe_->result(), 1}, OneOrNone(out_)));
+    TC_RETURN_IF_ERROR(agreement_.CheckOuts({&recipe_->result().schema(), 1},
+                                            OneOrNone(out_)));
     TC_RETURN_IF_ERROR(MakeResult());
     std::vector<const Leaf*> column(call_.size());
     for (LeafRef ref : IndexOf(merged.schema).values) {
@@ -254,10 +254,10 @@ class ReduceCall {
     if (receives_ && (out_ == nullptr || all_arrived_)) {
       TC_ASSIGN_OR_RETURN(block_,
                           call_.Allocate(recipe_->layout().result_bytes));
-      result_ = recipe_->ResultIn(block_, call_.location());
+      result_ = recipe_->result().Fill(block_, call_.location());
       return absl::OkStatus();
     }
-    result_ = recipe_->result();
+    result_ = recipe_->result().schema();
     return receives_ ? GiveMemory(call_, *result_, out_) : absl::OkStatus();
   }
 

@@ -144,38 +144,18 @@ absl::StatusOr<ReduceRecipe> ReduceRecipe::Make(const Tree& tree, Teams teams,
         return LeafType{type.kind, ReducedDType(type.dtype, op)};
       });
   std::vector<Leaf> leaves(tree.leaves().size());
-  recipe.result_offsets_.resize(leaves.size());
-  const int64_t* offset = recipe.layout_.result_offsets.data();
   for (LeafRef ref : structure->index().tensors) {
     TC_ASSIGN_OR_RETURN(
         leaves[ref.index],
         Tensor::Spec(ref.type.dtype, TensorAt(tree, ref).shape()));
-    recipe.result_offsets_[ref.index] = *offset++;
   }
-  recipe.result_ = TreeAccess::Make(std::move(structure), std::move(leaves));
+  recipe.result_ =
+      Stencil(TreeAccess::Make(std::move(structure), std::move(leaves)),
+              recipe.layout_.result_offsets);
   recipe.root_ = root;
   recipe.backend_dtypes_ = BackendDTypes(options.summation, topology.traits);
   recipe.ranks_ = topology.size;
   return recipe;
-}
-
-[[gnu::flatten]] Tree ReduceRecipe::ResultIn(const Buffer& block,
-                                             Location location) const {
-  const std::shared_ptr<const void> owner = block;
-  std::byte* const start = block.get();
-  const int64_t* offset = result_offsets_.data();
-  std::vector<Leaf> leaves(result_offsets_.size());
-  Leaf* next = leaves.data();
-  for (const Leaf& leaf : result_.leaves()) {
-    if (const auto* spec = leaf.get_if<Tensor>()) {
-      SetNullLeaf(*next, TensorAccess::unchecked(), *spec, start + *offset,
-                  location, owner);
-    }
-    ++next;
-    ++offset;
-  }
-  return TreeAccess::Make(TreeAccess::shared_structure(result_),
-                          std::move(leaves));
 }
 
 const Plan& ReduceRecipe::ExchangePlan(bool weighted,
@@ -187,10 +167,10 @@ const Plan& ReduceRecipe::ExchangePlan(bool weighted,
 }
 
 int64_t ReduceRecipe::Footprint() const {
-  // A node and a few pieces for each leaf; a few messages for each rank.
-  constexpr int64_t kBytesPerEntry = 500;
-  return kBytesPerEntry *
-         (std::ssize(TreeAccess::structure(result_).nodes()) + ranks_);
+  // A few pieces for each tensor; a few messages for each rank.
+  constexpr int64_t kBytesPerEntry = 300;
+  return FootprintOf(result_.schema()) +
+         kBytesPerEntry * (std::ssize(layout_.tensors) + ranks_);
 }
 
 }  // namespace treecomm::internal

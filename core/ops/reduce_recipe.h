@@ -11,11 +11,10 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "treecomm/core/backend/device.h"
 #include "treecomm/core/ops/reduce.h"
 #include "treecomm/core/plan/plan.h"
 #include "treecomm/core/plan/reduce_layout.h"
-#include "treecomm/core/tree/schema.h"
+#include "treecomm/core/runtime/stencil.h"
 
 namespace treecomm::internal {
 
@@ -48,10 +47,8 @@ class ReduceRecipe {
   const ReduceLayout& layout() const { return layout_; }
   ReduceOp op(uint32_t leaf) const { return ops_[leaf]; }
 
-  // With specs, and with null for each plain value.
-  const Schema& result() const { return result_; }
-  // The same with its tensors in a block of layout().result_bytes.
-  Tree ResultIn(const Buffer& block, Location location) const;
+  // For a block of layout().result_bytes. It has null for each plain value.
+  const Stencil& result() const { return result_; }
 
   // Made on first use.
   const Plan& ExchangePlan(bool weighted, const Topology& topology);
@@ -64,8 +61,7 @@ class ReduceRecipe {
 
   std::vector<ReduceOp> ops_;
   ReduceLayout layout_;
-  Schema result_;
-  std::vector<int64_t> result_offsets_;  // By leaf.
+  Stencil result_;
   std::optional<int> root_;
   uint32_t backend_dtypes_ = 0;
   int ranks_ = 1;

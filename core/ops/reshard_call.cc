@@ -15,10 +15,7 @@ namespace {
 
 // A tree that is kept between calls.
 struct KeptTree {
-  int64_t Footprint() const {
-    return std::ssize(TreeAccess::structure(tree).nodes()) *
-           int64_t{sizeof(Node) + sizeof(Leaf)};
-  }
+  int64_t Footprint() const { return FootprintOf(tree); }
 
   Tree tree;
 };

@@ -159,8 +159,7 @@ absl::StatusOr<Tree> Route::Run(Call& call, const Tree& own,
 }
 
 int64_t Route::Footprint() const {
-  const auto nodes = std::ssize(TreeAccess::structure(result_).nodes());
-  return plan_.Footprint() + nodes * int64_t{sizeof(Node) + sizeof(Leaf)};
+  return plan_.Footprint() + FootprintOf(result_);
 }
 
 }  // namespace treecomm::internal

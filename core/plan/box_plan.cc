@@ -7,6 +7,7 @@
 #include "treecomm/core/base/bytes.h"
 #include "treecomm/core/plan/box_geometry.h"
 #include "treecomm/core/plan/packing.h"
+#include "treecomm/core/plan/reduce_layout.h"
 #include "treecomm/core/plan/stream.h"
 
 namespace treecomm::internal {
@@ -340,7 +341,43 @@ class Planner {
     }
   }
 
+  // A reduce-scatter over the whole communicator, of large enough parts. Every
+  // rank then holds every region, and one needs it.
+  bool BackendSums() const {
+    const Geometry& g = *g_;
+    if (!g.aligned || g.reduce_op != ReduceOp::kSum || g.copies.size() != 1 ||
+        std::ssize(g.group) != topology_.size ||
+        !(IsInteger(dtype_) || dtype_ == DType::kF32 ||
+          dtype_ == DType::kF64) ||
+        (topology_.traits.summable_dtypes >> static_cast<int>(dtype_) & 1) ==
+            0) {
+      return false;
+    }
+    int64_t bytes = 0;
+    for (const Region& region : g.held)
+      bytes += region.count * DTypeSize(dtype_);
+    return bytes > kSmallReductionBytes &&
+           bytes / topology_.size >= topology_.traits.direct_bytes;
+  }
+
+  void SumOnBackend() {
+    Plan& plan = plan_.exchange;
+    for (const Region& region : g_->held) {
+      const Interval part = Sliced({0, region.count});
+      if (part.size == 0) continue;
+      const int root = g_->dst_mesh.ranks()[g_->FirstNeeder(region)];
+      const Piece src = PieceOf(Space::kInput, region, part);
+      Message message = {Transfer::Kind::kReduce, root, src.bytes,
+                         plan.AddOperand(src),    {},   dtype_};
+      if (root == topology_.rank) {
+        message.dst = plan.AddOperand(PieceOf(Space::kOutput, region, part));
+      }
+      plan.RoundAt(2 * step_).messages.push_back(message);
+    }
+  }
+
   void AddReductions() {
+    if (BackendSums()) return SumOnBackend();
     const Geometry& g = *g_;
     const int me = topology_.rank;
     for (const Region& region : g.held) {

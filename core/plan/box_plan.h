@@ -3,7 +3,7 @@
 //
 // Without a Partial source, each part that a rank lacks comes from one holder.
 // With one, the ranks whose parts add up each reduce a share, and pass it on to
-// those that need it.
+// those that need it. A large reduce-scatter is left to a backend that can sum.
 
 #ifndef TREECOMM_CORE_PLAN_BOX_PLAN_H_
 #define TREECOMM_CORE_PLAN_BOX_PLAN_H_

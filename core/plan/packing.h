@@ -7,10 +7,11 @@
 #ifndef TREECOMM_CORE_PLAN_PACKING_H_
 #define TREECOMM_CORE_PLAN_PACKING_H_
 
-#include <algorithm>
 #include <bit>
+#include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <utility>
 
 #include "treecomm/core/base/bytes.h"
 
@@ -26,13 +27,40 @@ inline constexpr int64_t kPackEverything = std::numeric_limits<int64_t>::max();
 inline constexpr int kLargeClass = 5;
 inline constexpr int kNumPackClasses = 6;
 
+inline size_t AlignmentLog2(int64_t bytes) {
+  return std::countr_zero(static_cast<uint64_t>(bytes | kPackAlignment));
+}
+
 // Pieces go in the order of their class.
 inline int PackClass(int64_t bytes, int64_t direct_bytes) {
   if (bytes >= direct_bytes) return kLargeClass;
-  return 4 - std::countr_zero(static_cast<uint64_t>(bytes | kPackAlignment));
+  return kLargeClass - 1 - static_cast<int>(AlignmentLog2(bytes));
 }
 
-// Count every size, call Finish, and then Place the same sizes in that order.
+// Of one message. Count every size, call Finish, and then Place the same sizes
+// in that order.
+class PackedLayout {
+ public:
+  void Count(int64_t bytes) { Place(bytes); }
+
+  // Returns the size of the message.
+  int64_t Finish() {
+    int64_t end = 0;
+    for (int i = kLargeClass; i-- > 0;) end += std::exchange(next_[i], end);
+    return end;
+  }
+
+  // Returns the offset.
+  int64_t Place(int64_t bytes) {
+    int64_t& next = next_[AlignmentLog2(bytes)];
+    return std::exchange(next, next + bytes);
+  }
+
+ private:
+  int64_t next_[kLargeClass] = {};
+};
+
+// The same for a block that has large tensors too.
 class BlockLayout {
  public:
   explicit BlockLayout(int64_t direct_bytes = kPackEverything)
@@ -42,27 +70,23 @@ class BlockLayout {
 
   // Returns the size of the block.
   int64_t Finish() {
-    int64_t end = 0;
-    for (int c = 0; c < kNumPackClasses; ++c) {
-      const int64_t size = next_[c];
-      if (c == kLargeClass && size > 0) end = AlignUp(end, kLargeAlignment);
-      next_[c] = end;
-      end += size;
-    }
-    return end;
+    const int64_t end = small_.Finish();
+    const int64_t large_bytes = next_large_;
+    next_large_ = large_bytes > 0 ? AlignUp(end, kLargeAlignment) : end;
+    return next_large_ + large_bytes;
   }
 
   // Returns the offset.
   int64_t Place(int64_t bytes) {
-    const int c = PackClass(bytes, direct_bytes_);
-    const int64_t offset = next_[c];
-    next_[c] += c == kLargeClass ? AlignUp(bytes, kLargeAlignment) : bytes;
-    return offset;
+    if (bytes < direct_bytes_) return small_.Place(bytes);
+    return std::exchange(next_large_,
+                         next_large_ + AlignUp(bytes, kLargeAlignment));
   }
 
  private:
   int64_t direct_bytes_;
-  int64_t next_[kNumPackClasses] = {};
+  PackedLayout small_;
+  int64_t next_large_ = 0;
 };
 
 }  // namespace treecomm::internal

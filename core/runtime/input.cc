@@ -1,5 +1,7 @@
 #include "treecomm/core/runtime/input.h"
 
+#include <bit>
+
 #include "absl/strings/str_cat.h"
 #include "treecomm/core/base/limits.h"
 #include "treecomm/core/base/status_macros.h"
@@ -74,21 +76,21 @@ absl::Status Input::Read(const Tree& tree, const InputRules& rules) {
     EncodeValues(tree, values_);
   }
 
-  BlockLayout layout;
-  int64_t bytes = 0;
+  PackedLayout layout;
+  int64_t room = kMaxPayloadBytes;
   size_t elsewhere = 0;
   bool contiguous = true;
   const Leaf* const leaves = tree.leaves().data();
-  const Location device = rules.device;
+  const auto device = std::bit_cast<uint32_t>(rules.device);
   ShapeEncoder encoder(shapes_);
   for (LeafRef ref : index.tensors) {
     const Tensor& tensor = TensorAt(leaves, ref);
-    if (tensor.location() != device) [[unlikely]] {
+    if (std::bit_cast<uint32_t>(tensor.location()) != device) [[unlikely]] {
       TC_RETURN_IF_ERROR(CheckElsewhere(tree, ref, rules));
       ++elsewhere;
     }
     const int64_t size = tensor.num_bytes();
-    if ((bytes += size) > kMaxPayloadBytes) [[unlikely]] {
+    if ((room -= size) < 0) [[unlikely]] {
       return TooLarge(kMaxPayloadBytes, "elements");
     }
     layout.Count(size);
@@ -116,7 +118,7 @@ void Input::Describe(Statement& statement) const {
 }
 
 void Input::Pack(std::byte* payload) const {
-  BlockLayout layout = layout_;
+  PackedLayout layout = layout_;
   const Leaf* const leaves = tree_->leaves().data();
   for (LeafRef ref : IndexOf(*tree_).tensors) {
     const Tensor& tensor = TensorAt(leaves, ref);

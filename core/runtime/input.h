@@ -3,6 +3,7 @@
 #ifndef TREECOMM_CORE_RUNTIME_INPUT_H_
 #define TREECOMM_CORE_RUNTIME_INPUT_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -43,14 +44,14 @@ class Input {
   // Has the statement describe the tree.
   void Describe(Statement& statement) const;
 
-  // Packs host tensors in the order of BlockLayout.
+  // Packs host tensors in the order of PackedLayout.
   void Pack(std::byte* payload) const;
 
  private:
   const Tree* tree_ = nullptr;
   ByteWriter shapes_;
   ByteWriter values_;
-  BlockLayout layout_;
+  PackedLayout layout_;
   int64_t payload_bytes_ = 0;
   bool all_on_host_ = true;
   bool all_on_device_ = true;
@@ -58,7 +59,8 @@ class Input {
 };
 
 // Writes the elements of a host tensor in row-major order.
-inline void PackHostTensor(const Tensor& tensor, std::byte* dst) {
+[[gnu::always_inline]] inline void PackHostTensor(const Tensor& tensor,
+                                                  std::byte* dst) {
   const auto* src = static_cast<const std::byte*>(tensor.data());
   const int64_t bytes = tensor.num_bytes();
   // Small sizes are two fixed copies that may overlap, which spares a call.
@@ -68,10 +70,18 @@ inline void PackHostTensor(const Tensor& tensor, std::byte* dst) {
   };
   if (!tensor.is_contiguous()) [[unlikely]] {
     TensorAccess::CopyElementsTo(tensor, dst);
-  } else if (bytes < 4 || bytes > 64) {
-    if (bytes > 0) std::memcpy(dst, src, bytes);
   } else if (bytes <= 8) {
-    both_ends(std::integral_constant<int, 4>());
+    if (bytes >= 4) {
+      both_ends(std::integral_constant<int, 4>());
+    } else {
+      std::copy_n(src, bytes, dst);
+    }
+  } else if (bytes > 64) {
+    if (bytes > 128) {
+      std::memcpy(dst, src, bytes);
+    } else {
+      both_ends(std::integral_constant<int, 64>());
+    }
   } else if (bytes > 32) {
     both_ends(std::integral_constant<int, 32>());
   } else if (bytes > 16) {

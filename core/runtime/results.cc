@@ -1,12 +1,14 @@
 #include "treecomm/core/runtime/results.h"
 
 #include <cstring>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "treecomm/core/base/status_macros.h"
 #include "treecomm/core/plan/packing.h"
 #include "treecomm/core/runtime/piece_view.h"
+#include "treecomm/core/runtime/stencil.h"
 #include "treecomm/core/tree/structure_codec.h"
 #include "treecomm/core/tree/tree_access.h"
 
@@ -75,6 +77,46 @@ absl::Status CopyTensors(Call& call, const Tree& from, const Tree& to) {
   return call.context().executor.Run(call, plan, {inputs, outputs});
 }
 
+absl::Status CopyPayload(Call& call, ByteSpan payload, std::byte* block) {
+  if (payload.empty()) return absl::OkStatus();
+  const Call::Phase phase(call, "unpack");
+  if (call.location().is_host()) {
+    std::memcpy(block, payload.data(), payload.size());
+    return absl::OkStatus();
+  }
+  CopyBatch batch;
+  batch.Add(payload.data(), block, std::ssize(payload));
+  return call.Fatal(call.device().Upload(batch, block, std::ssize(payload)));
+}
+
+// The latest tree of one structure that came in a slot.
+struct ShownTree {
+  static absl::StatusOr<ShownTree> Of(const Notice& notice) {
+    TC_ASSIGN_OR_RETURN(Schema schema, notice.DecodeSchema());
+    const absl::Span<const LeafRef> tensors = IndexOf(schema).tensors;
+    PackedLayout layout;
+    for (LeafRef ref : tensors) layout.Count(TensorAt(schema, ref).num_bytes());
+    const int64_t bytes = layout.Finish();
+    std::vector<int64_t> offsets;
+    offsets.reserve(tensors.size());
+    for (LeafRef ref : tensors) {
+      offsets.push_back(layout.Place(TensorAt(schema, ref).num_bytes()));
+    }
+    // The kept tree would keep their text alive.
+    for (LeafRef ref : IndexOf(schema).values) {
+      TreeAccess::leaves(schema)[ref.index] = Leaf();
+    }
+    return ShownTree{std::string(AsText(notice.parts[Part::kShapes].bytes())),
+                     bytes, Stencil(std::move(schema), offsets)};
+  }
+
+  int64_t Footprint() const { return FootprintOf(stencil.schema()); }
+
+  std::string shapes;
+  int64_t payload_bytes;
+  Stencil stencil;
+};
+
 }  // namespace
 
 absl::Status GiveMemory(Call& call, Schema& result, const Tree* out) {
@@ -109,18 +151,30 @@ absl::Status Unpack(Call& call, Schema& result, ByteSpan payload,
   const int64_t bytes = specs.bytes();
   if (bytes != std::ssize(payload)) return call.Fatal(Malformed("payload"));
   TC_ASSIGN_OR_RETURN(const Buffer block, specs.BindToNewBlock(call));
-  if (bytes > 0) {
-    const Call::Phase phase(call, "unpack");
-    if (call.location().is_host()) {
-      std::memcpy(block.get(), payload.data(), bytes);
-    } else {
-      CopyBatch batch;
-      batch.Add(payload.data(), block.get(), bytes);
-      TC_RETURN_IF_ERROR(
-          call.Fatal(call.device().Upload(batch, block.get(), bytes)));
-    }
-  }
+  TC_RETURN_IF_ERROR(CopyPayload(call, payload, block.get()));
   return out != nullptr ? CopyToOut(call, result, *out) : absl::OkStatus();
+}
+
+absl::StatusOr<Tree> UnpackShown(Call& call, const Notice& notice) {
+  const Part& structure = notice.parts[Part::kStructure];
+  if (structure.entry == nullptr) return call.Fatal(Malformed("slot"));
+  // No other kind of memo has a structure's own fingerprint for its key.
+  TC_ASSIGN_OR_RETURN(
+      ShownTree * shown,
+      call.Fatal(call.context().Memo<ShownTree>(
+          structure.key, [&] { return ShownTree::Of(notice); })));
+  if (shown->shapes != AsText(notice.parts[Part::kShapes].bytes())) {
+    TC_ASSIGN_OR_RETURN(*shown, call.Fatal(ShownTree::Of(notice)));
+  }
+  if (shown->payload_bytes != notice.header.payload_bytes) {
+    return call.Fatal(Malformed("payload"));
+  }
+  TC_ASSIGN_OR_RETURN(const Buffer block, call.Allocate(shown->payload_bytes));
+  TC_RETURN_IF_ERROR(CopyPayload(call, notice.payload(), block.get()));
+  Tree result = shown->stencil.Fill(block, call.location());
+  TC_RETURN_IF_ERROR(
+      call.Fatal(DecodeValues(notice.parts[Part::kValues].bytes(), result)));
+  return result;
 }
 
 absl::StatusOr<Tree> Keep(Call& call, const Input& input, const Tree* out,

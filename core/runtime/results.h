@@ -29,6 +29,10 @@ absl::Status CopyToOut(Call& call, Tree& result, const Tree& out);
 absl::Status Unpack(Call& call, Schema& result, ByteSpan payload,
                     const Tree* out);
 
+// The tree of a notice that has its payload. It is quicker than decoding and
+// unpacking if the last such tree of that structure had the same shapes.
+absl::StatusOr<Tree> UnpackShown(Call& call, const Notice& notice);
+
 // The result for a tree that stays on its rank.
 absl::StatusOr<Tree> Keep(Call& call, const Input& input, const Tree* out,
                           bool copy);

@@ -27,17 +27,20 @@ void WriteParts(const Statement& statement, const DescriptionCache& cache,
                 size_t capacity, ByteWriter& out) {
   const ByteSpan parts[] = {statement.part(Part::kStructure), statement.shapes,
                             statement.values, statement.extra};
+  const auto least = [&](int i) {
+    return parts[i].empty()
+               ? 0
+               : std::min(ReferenceBytes(i), kMaxSizeBytes + parts[i].size());
+  };
+  size_t reserved = least(0) + least(1) + least(2) + least(3);
   std::byte* const modes = out.Reserve(1);
   out.Fixed(uint8_t{0});
+#pragma GCC unroll 4
   for (int i = 0; i < Part::kCount; ++i) {
     const ByteSpan bytes = parts[i];
     if (bytes.empty()) continue;
-    size_t end = out.size() + kMaxSizeBytes + bytes.size();
-    for (int later = i + 1; later < Part::kCount; ++later) {
-      if (parts[later].empty()) continue;
-      end +=
-          std::min(ReferenceBytes(later), kMaxSizeBytes + parts[later].size());
-    }
+    reserved -= least(i);
+    const size_t end = out.size() + kMaxSizeBytes + bytes.size() + reserved;
     Mode mode = end <= capacity ? Mode::kInline : Mode::kDeferred;
     Fingerprint key;
     if (i == Part::kStructure ||

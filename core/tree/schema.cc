@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "treecomm/core/base/limits.h"
+#include "treecomm/core/base/status_macros.h"
 #include "treecomm/core/tree/structure_codec.h"
 #include "treecomm/core/tree/tree_access.h"
 
@@ -100,12 +101,26 @@ absl::StatusOr<Schema> DecodeSchema(StructurePtr structure, ByteSpan shapes,
   if (!DecodeSpecs(index.tensors, shapes, leaves.data())) {
     return Malformed("shape");
   }
-  ByteReader value_reader(values);
+  Schema schema = TreeAccess::Make(std::move(structure), std::move(leaves));
+  TC_RETURN_IF_ERROR(DecodeValues(values, schema));
+  return schema;
+}
+
+absl::Status DecodeValues(ByteSpan values, Tree& tree) {
+  const StructureIndex& index = IndexOf(tree);
+  ByteReader in(values);
   for (LeafRef ref : index.values) {
-    leaves[ref.index] = DecodeValue(ref.type.kind, value_reader);
+    TreeAccess::leaves(tree)[ref.index] = DecodeValue(ref.type.kind, in);
   }
-  if (!value_reader.done() || index.first_opaque) return Malformed("value");
-  return TreeAccess::Make(std::move(structure), std::move(leaves));
+  return in.done() && !index.first_opaque ? absl::OkStatus()
+                                          : Malformed("value");
+}
+
+int64_t FootprintOf(const Schema& schema) {
+  // Keys and tags stand in the nodes, and again in the encoding.
+  return std::ssize(TreeAccess::structure(schema).nodes()) *
+             int64_t{sizeof(Node) + sizeof(Leaf)} +
+         2 * std::ssize(IndexOf(schema).encoding);
 }
 
 Fingerprint OutFingerprint(absl::Span<const Tree> trees) {

@@ -66,6 +66,12 @@ void EncodeValues(const Tree& tree, ByteWriter& out);
 // Null for a kind that has no encoding.
 Leaf DecodeValue(Leaf::Kind kind, ByteReader& in);
 
+// Sets all the plain values of a tree.
+absl::Status DecodeValues(ByteSpan values, Tree& tree);
+
+// About what a schema takes in memory, for a cache's bound.
+int64_t FootprintOf(const Schema& schema);
+
 // Checks the bytes, and the limits, before anything is sized by them.
 absl::StatusOr<Schema> DecodeSchema(StructurePtr structure, ByteSpan shapes,
                                     ByteSpan values);
