@@ -136,6 +136,24 @@ TEST_F(HostCopy, MatchesANaiveLoopOnRandomBoxes) {
   }
 }
 
+TEST_F(HostCopy, StreamsABatchThatPassesTheCaches) {
+  std::vector<uint32_t> numbers(7 << 20);
+  std::iota(numbers.begin(), numbers.end(), 1);
+  const auto* src = reinterpret_cast<const std::byte*>(numbers.data());
+  std::vector<std::byte> actual(numbers.size() * sizeof numbers[0]);
+  std::vector<std::byte> expected(actual.size());
+  CopyBatch batch;
+  for (int64_t at = 0; at + (1 << 18) < std::ssize(actual);) {
+    const int64_t bytes = 1 + Below(Below(2) == 0 ? 8192 : 1 << 17);
+    const std::byte* from = src + at + Below(64);
+    batch.Add(from, &actual[at], bytes);
+    std::memcpy(&expected[at], from, bytes);
+    at += bytes + Below(64);
+  }
+  RunOnHost(batch);
+  EXPECT_EQ(std::memcmp(actual.data(), expected.data(), actual.size()), 0);
+}
+
 TEST_F(HostCopy, PermutesManyDims) {
   const std::vector<int64_t> sizes(14, 2);
   Check(sizes, 2, Place(sizes, 2, AnyOrder(sizes.size()), false, false),

@@ -10,6 +10,7 @@ tc_library(
         "annotate.h",
         "bytes.h",
         "fingerprint.h",
+        "float_mode.h",
         "limits.h",
         "lru_cache.h",
         "rank_list.h",

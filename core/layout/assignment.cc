@@ -95,21 +95,26 @@ absl::StatusOr<Assignment> Assignment::Of(const Tree& tree, const Layouts& src,
     std::optional<Layout>& to = destinations[ref.index];
     if (!to && fallback != nullptr) to = *fallback;
     canonical.Fixed(from && to);
-    if (!from || !to) continue;
     const Tensor& tensor = TensorAt(tree, ref);
-    for (const Layout* layout : {&*from, &*to}) {
-      const Fingerprint& fingerprint = layout->data().fingerprint;
-      canonical.Fixed(fingerprint);
-      if (!checked.emplace(fingerprint, tensor.dtype(), tensor.ndim()).second)
-        continue;
-      if (absl::Status status = CheckSuits(*layout, tensor, ranks);
-          !status.ok()) {
-        return Annotate(
-            absl::StrCat("the ", layout == &*from ? "source" : "destination",
-                         " layout at ", NameOfLeaf(tree, ref.index)),
-            status);
+    for (const std::optional<Layout>* side : {&from, &to}) {
+      if (!*side) continue;
+      const Layout& layout = **side;
+      const Fingerprint& fingerprint = layout.data().fingerprint;
+      absl::Status status = layout.status();
+      if (from && to) canonical.Fixed(fingerprint);
+      if (!from || !to) {
+        status.Update(CheckWithin(layout.mesh(), ranks));
+      } else if (checked.emplace(fingerprint, tensor.dtype(), tensor.ndim())
+                     .second) {
+        status = CheckSuits(layout, tensor, ranks);
       }
+      if (status.ok()) continue;
+      return Annotate(
+          absl::StrCat("the ", side == &from ? "source" : "destination",
+                       " layout at ", NameOfLeaf(tree, ref.index)),
+          status);
     }
+    if (!from || !to) continue;
     assignment.leaves[ref.index] = Ends{*std::move(from), *std::move(to)};
   }
   assignment.fingerprint = FingerprintOf(canonical.bytes());

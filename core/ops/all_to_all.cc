@@ -210,9 +210,8 @@ class AllToAllCall {
         TC_ASSIGN_OR_RETURN(results[rank],
                             Keep(call_, source, out, options_.copy));
       } else {
-        if (in_place_) {
-          TC_ASSIGN_OR_RETURN(source,
-                              Keep(call_, source, nullptr, /*copy=*/true));
+        if (in_place_ && out != nullptr) {
+          TC_ASSIGN_OR_RETURN(source, SetAside(call_, source, *out));
         }
         TC_RETURN_IF_ERROR(GiveMemory(call_, results[rank], out));
       }

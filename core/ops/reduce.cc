@@ -217,6 +217,15 @@ class ReduceCall {
         ReduceRecipe::Make(merged.schema, std::move(merged.teams), options_,
                            root_, call_.topology()));
     recipe_ = &*union_recipe_;
+    // Ranks with keys of their own would each need a buffer for the whole
+    // union.
+    const int64_t stride =
+        AlignUp(recipe_->layout().flat_bytes, kPackAlignment);
+    if (all_arrived_ &&
+        stride * call_.size() > call_.topology().staging_bytes) {
+      all_arrived_ = false;
+      TC_ASSIGN_OR_RETURN(parts[call_.rank()], PartOf(call_.rank()));
+    }
     TC_RETURN_IF_ERROR(agreement_.CheckOuts({&recipe_->result().schema(), 1},
                                             OneOrNone(out_)));
     TC_RETURN_IF_ERROR(MakeResult());
@@ -234,7 +243,6 @@ class ReduceCall {
     }
 
     const ReduceLayout& layout = recipe_->layout();
-    const int64_t stride = AlignUp(layout.flat_bytes, kPackAlignment);
     std::vector<std::byte> repacked(receives_ ? stride * call_.size() : 0);
     std::vector<const std::byte*> flats;
     for (int rank = 0; rank < call_.size() && receives_; ++rank) {

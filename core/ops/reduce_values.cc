@@ -6,6 +6,8 @@
 #include <limits>
 #include <string>
 
+#include "treecomm/core/base/float_mode.h"
+
 namespace treecomm::internal {
 namespace {
 
@@ -88,6 +90,7 @@ Leaf::Kind ReducedKind(Leaf::Kind kind, ReduceOp op) {
 
 std::optional<Leaf> ReduceValues(Values values, ReduceOp op,
                                  absl::Span<const double> weights) {
+  const DefaultFloatMode mode;
   const Leaf& first =
       **std::find_if(values.begin(), values.end(),
                      [](const Leaf* leaf) { return leaf != nullptr; });

@@ -91,7 +91,7 @@ class PairCall {
     if (!request_.dst || sent || !needed || source_) return absl::OkStatus();
     TC_ASSIGN_OR_RETURN(source_, Upload(call_, *tree_));
     if (!in_place_) return absl::OkStatus();
-    TC_ASSIGN_OR_RETURN(source_, Keep(call_, *source_, nullptr, /*copy=*/true));
+    TC_ASSIGN_OR_RETURN(source_, SetAside(call_, *source_, *options_.out));
     return handshake.sends() ? absl::OkStatus()
                              : input_.Read(*source_, call_.input_rules());
   }
@@ -101,11 +101,12 @@ class PairCall {
     const bool arrived = handshake.receives() &&
                          handshake.received().header.has(Header::kHasPayload);
     if (handshake.receives()) {
+      // A call that fails in its other half leaves `out` as it was.
+      const Tree* out = handshake.refusal().ok() ? options_.out : nullptr;
       result_ = std::move(handshake.incoming());
-      TC_RETURN_IF_ERROR(arrived ? Unpack(call_, result_,
-                                          handshake.received().payload(),
-                                          options_.out)
-                                 : GiveMemory(call_, result_, options_.out));
+      TC_RETURN_IF_ERROR(
+          arrived ? Unpack(call_, result_, handshake.received().payload(), out)
+                  : GiveMemory(call_, result_, out));
     }
     Exchange exchange(call_);
     if (handshake.sends() &&

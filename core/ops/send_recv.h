@@ -36,6 +36,7 @@ absl::StatusOr<Tree> Recv(Communicator& comm, int src,
 
 // Both at once. This rank's bad input fails both peers; a peer's bad input
 // fails this call, though the exchange with the other peer still completes.
+// Neither peer may need this call's data to reach its own matching call.
 // `dst` and `src` may both be this rank, as in a ring of one.
 absl::StatusOr<Tree> SendRecv(Communicator& comm, const Tree& tree, int dst,
                               int src, const RecvOptions& options = {},

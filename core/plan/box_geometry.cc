@@ -73,7 +73,7 @@ class RegionFinder {
                                  *geometry_.dst_member);
     }
     std::vector<Region> regions;
-    Visit({1, Piece::kWhole, Piece::kWhole, 0, 0, 0}, regions);
+    Visit({1, Piece::kWhole, Piece::kWhole, 0, 0, 0, 1, 0}, regions);
     return regions;
   }
 
@@ -91,10 +91,14 @@ class RegionFinder {
     for (const Meeting& m : meetings_[d]) {
       src_box_.push_back({m.src->local_start + m.start - m.src->start, m.size});
       dst_box_.push_back({m.dst->local_start + m.start - m.dst->start, m.size});
-      Visit({region.count * m.size, region.src_box, region.dst_box,
-             region.src_offset + m.src->offset,
-             region.dst_offset + m.dst->offset, region.ordinal + m.ordinal},
-            regions);
+      const int64_t length = src_.axes()[d].length_at[m.src->offset];
+      const auto dst_cuts = static_cast<int>(dst_.axes()[d].cuts.size());
+      Visit(
+          {region.count * m.size, region.src_box, region.dst_box,
+           region.src_offset + m.src->offset, region.dst_offset + m.dst->offset,
+           region.position * length + src_box_.back().start * region.count,
+           region.box_count * length, region.ordinal * dst_cuts + m.ordinal},
+          regions);
       src_box_.pop_back();
       dst_box_.pop_back();
     }
@@ -177,6 +181,18 @@ bool IsAligned(const Sharding& src, const Sharding& dst, const Geometry& g) {
                     });
 }
 
+// Whether the rank that needs most would then receive no more than from an even
+// reduce-scatter and a move.
+bool NeedersCanReduce(const Sharding& src, const Sharding& dst,
+                      const Geometry& g) {
+  const int64_t group = std::ssize(g.group);
+  if (group <= 2) return true;
+  const int64_t own_share =
+      CeilDiv(dst.LargestPart(), std::ssize(g.copies_in_line));
+  const int64_t even_share = CeilDiv(src.LargestPart(), group);
+  return own_share <= even_share + even_share / (group - 2);
+}
+
 // In doubles, since the worst case of a huge tensor can pass an int64.
 int64_t CostOf(const Sharding& src, const Sharding& dst, const Geometry& g,
                const Topology& topology) {
@@ -186,21 +202,22 @@ int64_t CostOf(const Sharding& src, const Sharding& dst, const Geometry& g,
   auto sends = static_cast<double>(g.same_mesh && (g.aligned || group == 1)
                                        ? g.copies_in_line.size()
                                        : g.copies.size());
-  const double share = g.aligned ? needed / sends : held / group;
+  if (!g.same_mesh && group == 1) {
+    sends = std::ceil(sends / static_cast<double>(g.replicas.size()));
+  }
+  const double share = std::ceil(g.aligned ? needed / sends : held / group);
   if (g.to_all) sends = topology.traits.has_all_gather ? 1 : 0;
   double cost = g.aligned ? 0 : held * sends + needed;
   if (group > 1 && held > 0) {
-    // A rank's share of each region may be rounded up.
+    // Each region in a rank's share is a reduction, whose operands are aligned.
     double regions = 1;
     for (const Axis& axis : dst.axes()) {
       if (!g.aligned) regions *= static_cast<double>(axis.cuts.size());
     }
-    regions = std::min(regions, held);
-    const double most = std::min(share + regions, held);
-    const double padding = 2 * kPackAlignment * regions;
-    const double scratch = group * most + kPackAlignment;
+    const double padding = 2 * kPackAlignment * std::min(regions, share);
+    const double scratch = group * share + kPackAlignment;
     const double staged =
-        std::max(held + group * most + padding, most * sends + needed);
+        std::max(held + group * share + padding, share * sends + needed);
     // Scratch lasts as long as the plan, and has a third of the bound.
     cost = std::max(3 * scratch, 1.5 * staged);
   }
@@ -222,7 +239,6 @@ Geometry::Geometry(const Sharding& src, const Sharding& dst,
       dst_member(dst_mesh.IndexOf(topology.rank)),
       same_mesh(src_mesh == dst_mesh) {
   AssignRoles(src, dst, *this);
-  aligned = IsAligned(src, dst, *this);
   replicas = AllOffsets(src_mesh, replica_dims);
   group = AllOffsets(src_mesh, reduced_dims);
   copies = AllOffsets(dst_mesh, copy_dims);
@@ -239,6 +255,7 @@ Geometry::Geometry(const Sharding& src, const Sharding& dst,
     copies_in_line = AllOffsets(dst_mesh, free_dims);
     for (int& offset : copies_in_line) offset += line;
   }
+  aligned = IsAligned(src, dst, *this) && NeedersCanReduce(src, dst, *this);
   to_all = std::ssize(copies) == topology.size && replicas.size() == 1 &&
            topology.size > 1;
   has_sole_holder =

@@ -23,6 +23,10 @@ struct Region {
   // The offsets, along the sharding mesh dims, of those who hold and need it.
   int src_offset;
   int dst_offset;
+  // The regions of a source box, end to end, are a run of `box_count` elements,
+  // in which this one starts at `position`.
+  int64_t position;
+  int64_t box_count;
   int ordinal;  // Differs between neighbours, so that they take turns.
 };
 
@@ -61,7 +65,8 @@ struct Geometry {
   std::vector<int> copies_in_line;
 
   // Whether every rank's destination lies within its own source box, so that
-  // nothing moves, or only within its own group.
+  // nothing moves, or only within its own group, and then evenly enough that
+  // those who need a region reduce it.
   bool aligned = false;
   // Whether each region goes from its one holder, or reducer, to all ranks.
   bool to_all = false;

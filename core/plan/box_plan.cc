@@ -80,6 +80,14 @@ class RoundBuilder {
   bool may_join_ = true;
 };
 
+// The index of the BalancedPart that has an element.
+int64_t BalancedPartAt(int64_t length, int64_t parts, int64_t element) {
+  const int64_t least = length / parts;
+  const int64_t extra = length % parts;
+  return element < extra * (least + 1) ? element / (least + 1)
+                                       : (element - extra) / least;
+}
+
 // Leaves room to align each peer's messages, and large pieces.
 int64_t BoundWithoutPadding(const Topology& topology) {
   const int64_t bound = topology.staging_bytes;
@@ -279,21 +287,27 @@ class Planner {
     return Crew{base + replica, first, g.copies_in_line};
   }
 
-  // Calls `visit(rank, elements)` for each reducer of a region: its needers if
-  // they are all in its group, and else the whole group.
+  // Calls `visit(rank, elements)` for each reducer of a region. If aligned, its
+  // needers share it out. Otherwise its group shares out the whole source box.
   template <typename Visit>
   void ForEachShare(const Region& region, const Crew& crew, Visit visit) const {
     const Geometry& g = *g_;
     const absl::Span<const int> offsets = g.aligned ? crew.needers : g.group;
     const int base = g.aligned ? crew.first_needer : crew.group;
-    const auto count = static_cast<int64_t>(offsets.size());
-    for (int64_t i = 0; i < count; ++i) {
-      // A single element, or the odd ones, should not always fall to one rank.
-      const int64_t share = g.to_all && region.count % count == 0
-                                ? i
-                                : (i + turn_ + region.ordinal) % count;
-      const Interval part = Sliced(BalancedPart(region.count, count, share));
-      if (part.size > 0) visit(g.src_mesh.ranks()[base + offsets[i]], part);
+    const int64_t total = g.aligned ? region.count : region.box_count;
+    const int64_t start = g.aligned ? 0 : region.position;
+    const int64_t end = start + region.count;
+    const int64_t count = std::ssize(offsets);
+    // Single elements should not always fall to the first ranks.
+    const int64_t turn = total < count ? turn_ : 0;
+    const int64_t last = BalancedPartAt(total, count, end - 1);
+    for (int64_t i = BalancedPartAt(total, count, start); i <= last; ++i) {
+      const Interval share = Sliced(BalancedPart(total, count, i));
+      const int64_t from = std::max(share.start, start);
+      const int64_t to = std::min(share.start + share.size, end);
+      if (from >= to) continue;
+      visit(g.src_mesh.ranks()[base + offsets[(i + turn) % count]],
+            Interval{from - start, to - from});
     }
   }
 

@@ -16,6 +16,7 @@ tc_library(
         "//core/tensor",
         "//core/tree",
         "@abseil-cpp//absl/container:flat_hash_map",
+        "@abseil-cpp//absl/container:flat_hash_set",
         "@abseil-cpp//absl/container:inlined_vector",
         "@abseil-cpp//absl/container:node_hash_map",
         "@abseil-cpp//absl/functional:function_ref",

@@ -33,15 +33,19 @@ struct PairState {
   uint64_t receives = 0;
 };
 
+// Its address keeps memos of different types apart.
+template <typename T>
+inline char memo_kind = 0;
+
 struct Context {
   Context(std::unique_ptr<Transport> transport, std::shared_ptr<Device> device,
           CommunicatorOptions options);
 
   // Looks in `memos` for a T, or else keeps the one that `make` returns, with
-  // the bytes that it takes. The result lasts until the call ends. The key must
-  // tell apart the kinds of T.
+  // the bytes that it takes. The result lasts until the call ends.
   template <typename T, typename Make>
-  absl::StatusOr<T*> Memo(const Fingerprint& key, Make make) {
+  absl::StatusOr<T*> Memo(Fingerprint key, Make make) {
+    key.high ^= reinterpret_cast<uintptr_t>(&memo_kind<T>);
     if (auto* found = memos.Use(key)) return static_cast<T*>(found->get());
     absl::StatusOr<T> made = make();
     if (!made.ok()) return made.status();

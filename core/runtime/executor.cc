@@ -5,6 +5,7 @@
 #include <memory>
 #include <utility>
 
+#include "treecomm/core/base/float_mode.h"
 #include "treecomm/core/base/status_macros.h"
 #include "treecomm/core/plan/packing.h"
 #include "treecomm/core/runtime/call.h"
@@ -269,6 +270,7 @@ class Executor::Pass {
 };
 
 double NormalizeWeights(std::vector<ReduceSource>& sources) {
+  const DefaultFloatMode mode;
   std::erase_if(sources,
                 [](const ReduceSource& source) { return source.weight == 0; });
   double largest = 0;

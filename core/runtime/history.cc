@@ -7,11 +7,14 @@
 namespace treecomm::internal {
 
 std::string History::ToString(size_t most) const {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
+  const std::array<Entry, kCapacity> entries = entries_;
+  const uint64_t count = count_;
+  lock.unlock();
   std::string text;
-  for (uint64_t i = count_ - std::min<uint64_t>({count_, most, kCapacity});
-       i < count_; ++i) {
-    const auto& [call, outcome] = entries_[i % kCapacity];
+  for (uint64_t i = count - std::min<uint64_t>({count, most, kCapacity});
+       i < count; ++i) {
+    const auto& [call, outcome] = entries[i % kCapacity];
     absl::StrAppend(&text, text.empty() ? "" : "\n", call.ToString(), " at ",
                     call.site.file(), ":", call.site.line(), ": ",
                     outcome ? absl::StatusCodeToString(*outcome) : "running");

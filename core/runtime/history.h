@@ -5,11 +5,13 @@
 #define TREECOMM_CORE_RUNTIME_HISTORY_H_
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
 #include <optional>
 #include <string>
+#include <thread>
 
 #include "absl/status/status.h"
 #include "treecomm/core/backend/call_info.h"
@@ -38,7 +40,20 @@ class History {
     std::optional<absl::StatusCode> outcome;
   };
 
-  mutable std::mutex mutex_;
+  // Held for a few stores, or a copy, twice in every call.
+  class SpinLock {
+   public:
+    void lock() {
+      while (held_.exchange(true, std::memory_order_acquire))
+        std::this_thread::yield();
+    }
+    void unlock() { held_.store(false, std::memory_order_release); }
+
+   private:
+    std::atomic<bool> held_ = false;
+  };
+
+  mutable SpinLock mutex_;
   std::array<Entry, kCapacity> entries_;
   uint64_t count_ = 0;
 };

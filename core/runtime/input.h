@@ -70,24 +70,20 @@ class Input {
   };
   if (!tensor.is_contiguous()) [[unlikely]] {
     TensorAccess::CopyElementsTo(tensor, dst);
-  } else if (bytes <= 8) {
-    if (bytes >= 4) {
-      both_ends(std::integral_constant<int, 4>());
-    } else {
-      std::copy_n(src, bytes, dst);
-    }
-  } else if (bytes > 64) {
-    if (bytes > 128) {
-      std::memcpy(dst, src, bytes);
-    } else {
-      both_ends(std::integral_constant<int, 64>());
-    }
   } else if (bytes > 32) {
-    both_ends(std::integral_constant<int, 32>());
-  } else if (bytes > 16) {
+    if (bytes <= 64) {
+      both_ends(std::integral_constant<int, 32>());
+    } else {
+      std::memcpy(dst, src, bytes);
+    }
+  } else if (bytes >= 16) {
     both_ends(std::integral_constant<int, 16>());
-  } else {
+  } else if (bytes >= 8) {
     both_ends(std::integral_constant<int, 8>());
+  } else if (bytes >= 4) {
+    both_ends(std::integral_constant<int, 4>());
+  } else {
+    std::copy_n(src, bytes, dst);
   }
 }
 

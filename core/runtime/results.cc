@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "treecomm/core/base/status_macros.h"
 #include "treecomm/core/plan/packing.h"
 #include "treecomm/core/runtime/piece_view.h"
@@ -158,7 +159,6 @@ absl::Status Unpack(Call& call, Schema& result, ByteSpan payload,
 absl::StatusOr<Tree> UnpackShown(Call& call, const Notice& notice) {
   const Part& structure = notice.parts[Part::kStructure];
   if (structure.entry == nullptr) return call.Fatal(Malformed("slot"));
-  // No other kind of memo has a structure's own fingerprint for its key.
   TC_ASSIGN_OR_RETURN(
       ShownTree * shown,
       call.Fatal(call.context().Memo<ShownTree>(
@@ -197,6 +197,22 @@ absl::StatusOr<Tree> Keep(Call& call, const Tree& tree, const Tree* out,
   TC_RETURN_IF_ERROR(GiveMemory(call, result, out));
   TC_RETURN_IF_ERROR(CopyTensors(call, tree, result));
   return result;
+}
+
+absl::StatusOr<Tree> SetAside(Call& call, const Tree& tree, const Tree& out) {
+  absl::flat_hash_set<const void*> written;
+  for (LeafRef ref : IndexOf(out).tensors) {
+    const Tensor& tensor = TensorAt(out, ref);
+    if (tensor.num_bytes() > 0) written.insert(tensor.data());
+  }
+  Tree safe = tree;
+  for (LeafRef ref : IndexOf(safe).tensors) {
+    Tensor& tensor = TensorAt(safe, ref);
+    if (written.contains(tensor.data())) tensor = TensorAccess::SpecOf(tensor);
+  }
+  TC_RETURN_IF_ERROR(GiveMemory(call, safe, nullptr));
+  TC_RETURN_IF_ERROR(CopyTensors(call, tree, safe));
+  return safe;
 }
 
 absl::StatusOr<Tree> Upload(Call& call, Tree tree) {

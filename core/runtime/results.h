@@ -41,6 +41,10 @@ absl::StatusOr<Tree> Keep(Call& call, const Input& input, const Tree* out,
 absl::StatusOr<Tree> Keep(Call& call, const Tree& tree, const Tree* out,
                           bool copy);
 
+// With a copy of each tensor that is also one of `out`, and so must be set
+// aside before anything is received. Both trees are on the device.
+absl::StatusOr<Tree> SetAside(Call& call, const Tree& tree, const Tree& out);
+
 // With its host tensors on the device. Others stay as they are.
 absl::StatusOr<Tree> Upload(Call& call, Tree tree);
 

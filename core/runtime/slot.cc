@@ -64,6 +64,7 @@ void WriteParts(const Statement& statement, const DescriptionCache& cache,
 void Statement::Refuse(const absl::Status& verdict) {
   constexpr size_t kMaxMessageBytes = 1500;  // Fits a pair's slot.
   header.verdict = static_cast<uint8_t>(verdict.code());
+  header.payload_bytes = 0;
   structure = nullptr;
   shapes = {};
   extra = {};

@@ -111,7 +111,7 @@ Dims Tensor::strides() const {
 void Tensor::SetManyDims(absl::Span<const int64_t> dims) {
   std::shared_ptr<int64_t[]> copy(new int64_t[dims.size()]);
   std::copy(dims.begin(), dims.end(), copy.get());
-  many_dims_ = std::move(copy);
+  many_dims_.dims = std::move(copy);
 }
 
 void Tensor::Restride(Shape shape, absl::Span<const int64_t> strides) {
@@ -124,7 +124,7 @@ void Tensor::Restride(Shape shape, absl::Span<const int64_t> strides) {
     dims.push_back(shape[d] == 1 ? 1 : strides[d]);
   }
   view_.ndim = static_cast<uint8_t>(shape.size());
-  many_dims_ = nullptr;
+  many_dims_.dims = nullptr;
   SetDims(dims);
 }
 

@@ -133,9 +133,9 @@ class Tensor {
 
   // The shape and then, unless contiguous, the strides.
   const int64_t* dims() const {
-    return many_dims_ != nullptr ? many_dims_.get() : view_.few_dims;
+    return many_dims_.dims != nullptr ? many_dims_.dims.get() : view_.few_dims;
   }
-  // Where `many_dims_` is null.
+  // Where `many_dims_` has none.
   void SetDims(absl::Span<const int64_t> dims) {
     if (dims.size() > kFewDims) [[unlikely]] {
       SetManyDims(dims);
@@ -162,9 +162,19 @@ class Tensor {
     bool read_only = false;
   };
 
+  // A move copies it, so that a moved-from tensor keeps the dims that it
+  // counts.
+  struct ManyDims {
+    ManyDims() = default;
+    ManyDims(const ManyDims&) = default;
+    ManyDims& operator=(const ManyDims&) = default;
+
+    std::shared_ptr<const int64_t[]> dims;
+  };
+
   View view_;
   std::shared_ptr<const void> owner_;
-  std::shared_ptr<const int64_t[]> many_dims_;
+  ManyDims many_dims_;
 };
 
 template <typename T>

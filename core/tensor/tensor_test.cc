@@ -237,5 +237,12 @@ TEST_F(DLPack, RefusesExportsThatItCannotDescribe) {
   EXPECT_TRUE(Says(ToDLPack(*Tensor::Spec(DType::kI32, {})), "no elements"));
 }
 
+TEST(TensorTest, StaysReadableAfterAMove) {
+  Tensor many = *Tensor::Zeros(DType::kU8, Dims(20, 1));
+  const Tensor taken = std::move(many);
+  EXPECT_EQ(many.ToString(),
+            taken.ToString());  // NOLINT(bugprone-use-after-move)
+}
+
 }  // namespace
 }  // namespace treecomm

@@ -334,5 +334,14 @@ CONFORMANCE_CASE(Limits, Payload, .max_ranks = 2) {
   }
 }
 
+CONFORMANCE_CASE(Limits, PayloadOfAllTrees, .min_ranks = 3, .max_ranks = 3) {
+  const Tensor one = me.OnDevice(Of(DType::kU8, {1}));
+  const Tree most =
+      me.Must(Tensor::Wrap(one.data(), DType::kU8, {kMaxPayloadBytes},
+                           {{0}, one.location(), one.owner()}));
+  me.ExpectSharedError(AllToAll(me.comm(), {most, most, most}).status(),
+                       kPastLimit, {});
+}
+
 }  // namespace
 }  // namespace treecomm::model

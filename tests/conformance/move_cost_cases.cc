@@ -92,6 +92,68 @@ CONFORMANCE_CASE(MoveCost, PartialCostsAReduceScatter, .min_ranks = 2) {
                    2 * (n - 1) * share);
 }
 
+CONFORMANCE_CASE(MoveCost, PartialToTheSameBoxesOfAnotherMesh, .min_ranks = 4,
+                 .max_ranks = 4) {
+  const Stats cost =
+      CheckMove(me,
+                Matrices(MoveOp::kReshard, 3, {8, 10}, {Mesh({4}), {Partial{}}},
+                         {Mesh({2, 2}), {Shard{0}, Shard{0}}}),
+                {.prepared = true});
+  me.ExpectEq("rounds", cost.rounds, 1);
+  me.ExpectEq("bytes", cost.bytes_received, int64_t{3} * 3 * 20 * 4);
+}
+
+CONFORMANCE_CASE(MoveCost, PartialToOneRowIsReducedByAll, .min_ranks = 4) {
+  const int64_t n = me.size();
+  const Mesh line({n});
+  const Stats cost =
+      CheckMove(me,
+                Matrices(MoveOp::kReshard, 1, {1, 10 * n}, {line, {Partial{}}},
+                         {line, {Shard{0}}}),
+                {.prepared = true});
+  me.ExpectEq("bytes", cost.bytes_received,
+              (me.rank() == 0 ? 2 : 1) * (n - 1) * 10 * 4);
+}
+
+// Large enough that a backend's own sum serves.
+CONFORMANCE_CASE(MoveCost, LargeReduceScatter, .min_ranks = 2, .max_ranks = 3) {
+  const Mesh line({me.size()});
+  for (const int dim : {0, 1}) {
+    const Stats cost =
+        CheckMove(me,
+                  Matrices(MoveOp::kReshard, 2, {250, 202}, {line, {Partial{}}},
+                           {line, {Shard{dim}}}),
+                  {.prepared = true});
+    me.ExpectEq("rounds", cost.rounds, 1);
+  }
+}
+
+CONFORMANCE_CASE(MoveCost, RoundsFollowWhatOneRankMoves, .min_ranks = 8,
+                 .staging_bytes = 64 << 10) {
+  const Layout terms(Mesh({8}), {Partial{}});
+  const Layout rows(Mesh({2, 4}), {Shard{0}, Shard{0}});
+  me.ExpectEq("small partial leaves",
+              CheckMove(me, Matrices(MoveOp::kReshard, 100, {8}, terms, rows),
+                        {.prepared = true})
+                  .rounds,
+              1);
+  const Layout low = Layout::Replicated(Mesh({4}));
+  const Layout high = Layout::Replicated(Mesh({4}, {4, 5, 6, 7}));
+  me.ExpectEq("replicas to replicas",
+              CheckMove(me, Matrices(MoveOp::kReshard, 1, {6000}, low, high),
+                        {.prepared = true})
+                  .rounds,
+              1);
+}
+
+CONFORMANCE_CASE(MoveCost, ReplicasShareTheSendingOfAGrid, .min_ranks = 8) {
+  const Layout grid(Mesh({2, 2}, {4, 5, 6, 7}), {Shard{0}, Shard{1}});
+  const Stats cost =
+      CheckMove(me, Matrices(MoveOp::kReshard, 1, {8, 8},
+                             Layout::Replicated(Mesh({4})), grid));
+  me.ExpectEq("bytes sent", cost.bytes_sent, me.rank() < 4 ? 16 * 4 : 0);
+}
+
 CONFORMANCE_CASE(MoveCost, ReplicasShareTheSending, .min_ranks = 4,
                  .max_ranks = 4) {
   const Layout src = Layout::Replicated(Mesh({2}, {0, 1}));

@@ -1,5 +1,6 @@
 // AllReduce and Reduce.
 
+#include <cfenv>
 #include <cstdint>
 #include <limits>
 #include <string>
@@ -289,6 +290,25 @@ CONFORMANCE_CASE(Reduce, NothingToAdd) {
                              List({F32({0}), I64({3, 0}), Tuple()})}) {
     CheckCall(me, By(ReduceOp::kMean), [&](int) { return value; });
   }
+}
+
+// Each payload fits its slot, but the union for every rank passes the bound.
+CONFORMANCE_CASE(Reduce, KeysOfEachRanksOwn, .min_ranks = 4,
+                 .staging_bytes = 4096) {
+  CheckCall(me, {.op = Op::kAllReduce, .missing = Missing::kSkip},
+            [](int rank) {
+              return Dict(
+                  {{absl::StrCat("r", rank), Iota(DType::kF32, {100}, rank)}});
+            });
+}
+
+CONFORMANCE_CASE(Reduce, PlainNumbersIgnoreTheRoundingMode, .min_ranks = 2,
+                 .max_ranks = 2) {
+  const Tree mine = me.rank() == 0 ? 1.0 : 1e-30;
+  if (me.rank() == 0) std::fesetround(FE_UPWARD);
+  const absl::StatusOr<Tree> sum = AllReduce(me.comm(), mine);
+  std::fesetround(FE_TONEAREST);
+  me.ExpectValue(sum, 1.0);
 }
 
 }  // namespace

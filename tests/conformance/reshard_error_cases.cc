@@ -21,6 +21,16 @@ Value Around(const Value& leaf) {
 
 Layouts AtLeaf(const Layout& layout) { return Layouts::Dict({{"m", layout}}); }
 
+CONFORMANCE_CASE(ReshardErrors, BadLayoutWithNoOtherSide, .max_ranks = 2) {
+  const Tree tree = me.Input(Around(I64({4, 4})), kWritableOnDevice);
+  const Layouts twice = AtLeaf({Mesh({2}, {1, 1}), {Shard{0}}});
+  const Layouts outside = AtLeaf({Mesh({3}), {Shard{0}}});
+  me.ExpectSharedError(Reshard(me.comm(), tree, twice, {}).status(), kBadInput,
+                       {kLeaf, "twice"});
+  me.ExpectSharedError(Reshard(me.comm(), tree, {}, outside).status(),
+                       kBadInput, {kLeaf, "outside"});
+}
+
 CONFORMANCE_CASE(ReshardErrors, BadLayout, .min_ranks = 2, .max_ranks = 4) {
   struct Bad {
     Layout layout;

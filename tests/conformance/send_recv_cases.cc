@@ -120,6 +120,17 @@ CONFORMANCE_CASE(SendRecv, BadInputFailsItsNeighboursAlone, .min_ranks = 3,
   ExpectRingWorks(me);
 }
 
+CONFORMANCE_CASE(SendRecv, FailedHalfLeavesOutAlone, .min_ranks = 3,
+                 .max_ranks = 3) {
+  const Value value = Iota(DType::kF32, {2000}, me.rank());
+  const Tree kv = me.OnDevice(value);
+  const Tree mine = me.rank() == 0 ? Tree(Opaque{.type_name = "Socket"}) : kv;
+  me.ExpectError(
+      SendRecv(me.comm(), mine, me.right(), me.left(), {.out = &kv}).status(),
+      kBadInput, {"Socket"});
+  me.ExpectValue(kv, value);
+}
+
 CONFORMANCE_CASE(SendRecv, PeerMustBeAnotherRank, .max_ranks = 3) {
   for (const int peer : {-1, me.size(), me.rank()}) {
     me.ExpectError(Send(me.comm(), 1, peer), kBadInput, {});

@@ -191,6 +191,14 @@ class Player {
     outcome_.has_partial |= partial;
     if (into.count > 1) outcome_.partial[path] = whole;
     const int64_t size = DTypeSize(whole.dtype);
+    int64_t even_share = 0;  // Of a reduce-scatter of the largest part.
+    for (int r = 0; r < move_.ranks; ++r) {
+      if (const std::optional<Indices> held =
+              PartOf(path, whole.shape, r, false)) {
+        even_share = std::max<int64_t>(
+            even_share, (CountOf(*held) + from.count - 1) / from.count);
+      }
+    }
 
     for (int r = 0; r < move_.ranks; ++r) {
       Outcome::OfRank& mine = outcome_.ranks[r];
@@ -221,9 +229,8 @@ class Player {
 
       int64_t lacking = needed.has_value() ? CountOf(*needed) * size : 0;
       if (held.has_value() && from.count > 1) {
-        // Its share of a reduce-scatter may be any, but the shares add up.
         const int64_t others = (from.count - 1) * CountOf(*held) * size;
-        mine.most_bytes += others;
+        mine.most_bytes += (from.count - 1) * even_share * size;
         outcome_.most_bytes += (others + from.count - 1) / from.count;
       } else if (held.has_value() && needed.has_value()) {
         lacking -= CountInBoth(*held, *needed) * size;
