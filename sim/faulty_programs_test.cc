@@ -168,6 +168,20 @@ const Program kDisagreements[] = {
        TC_RETURN_IF_ERROR(a.Run());
        return b.Run();
      }},
+    {"PreparedRingsSwapped",
+     kMismatch,
+     {"PrepareSendRecv #", "rank 2"},
+     [](Communicator& comm, bool bug) {
+       TC_ASSIGN_OR_RETURN(
+           Prepared a,
+           PrepareSendRecv(comm, F32({8}), Right(comm), Left(comm)));
+       TC_ASSIGN_OR_RETURN(
+           Prepared b,
+           PrepareSendRecv(comm, F32({8}), Right(comm), Left(comm)));
+       if (bug && On(comm, 2)) std::swap(a, b);
+       TC_RETURN_IF_ERROR(a.Run());
+       return b.Run();
+     }},
     {"OtherLayout",
      kMismatch,
      {"[\"loss\"]", "Replicate", "rank 2"},

@@ -2,8 +2,8 @@
 // functions that take these.
 //
 //   SimOptions options = {
-//       .seed = 7,
-//       .faults = {{.kind = Fault::Kind::kKill, .rank = 2, .at = 5}}};
+//       .seed = 7, .faults = {{.kind = Fault::Kind::kKill, .rank = 2, .at =
+//       5}}};
 
 #ifndef TREECOMM_SIM_OPTIONS_H_
 #define TREECOMM_SIM_OPTIONS_H_

@@ -101,5 +101,6 @@ tc_test(
         "//core",
         "//sim",
         "//sim:world",
+        "@abseil-cpp//absl/strings",
     ],
 )

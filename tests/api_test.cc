@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "gtest/gtest.h"
 #include "treecomm/backends/host/host_device.h"
 #include "treecomm/backends/world.h"
@@ -178,6 +179,8 @@ TEST(Api, Pairs) {
     } else {
       EXPECT_EQ(Must(Must(Recv(comm, 0, recv)).as<std::string>()), "hello");
     }
+    EXPECT_NE(comm.History().find(absl::StrCat("Run #1 with rank ", other)),
+              std::string::npos);
     const AllToAllOptions each = {
         .out = nullptr, .copy = true, .timeout = kMinute};
     EXPECT_EQ(Read(Must(AllToAll(comm, {mine, mine}, each))[1]), Floats{1});

@@ -47,6 +47,12 @@ class PairCall {
       TC_RETURN_IF_ERROR(handshake.Run());
       TC_RETURN_IF_ERROR(MoveData(handshake));
       TC_RETURN_IF_ERROR(handshake.refusal());
+      if (call_.prepares()) {
+        call_.program()->pairing = {request_.dst.value_or(0),
+                                    request_.src.value_or(0),
+                                    handshake.sent().header.sequence,
+                                    handshake.received().header.sequence};
+      }
       if (handshake.sends()) request_.dst.reset();
       if (handshake.receives()) request_.src.reset();
     }

@@ -27,6 +27,8 @@ absl::Status Call::Begin() {
   begun_ = true;
   if (IsCollective(operation_)) {
     info_.sequence = ++context_.sequence;
+  } else if (spec_.runs != nullptr) {
+    info_.sequence = ++*spec_.runs;
   } else if (spec_.peer >= 0 && spec_.peer < size()) {
     PairState& pair = context_.pairs[spec_.peer];
     info_.sequence =
@@ -34,7 +36,7 @@ absl::Status Call::Begin() {
   }
   info_.deadline =
       Deadline::After(spec_.timeout.value_or(context_.options.timeout));
-  context_.history.Begin(info_);
+  context_.history.Begin(info_, spec_.peer);
   observed_ = context_.options.trace != nullptr || !location().is_host();
   if (observed_) begin_time_ = BeginSpan(info_.operation);
   return absl::OkStatus();

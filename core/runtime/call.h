@@ -29,7 +29,8 @@ struct CallSpec {
   Timeout timeout;
   CallSite site;
   bool check = true;
-  int peer = -1;  // Whose counter numbers a send or a receive.
+  int peer = -1;             // Whose counter numbers a send or a receive.
+  uint64_t* runs = nullptr;  // The counter of a prepared pair.
 };
 
 class Call {

@@ -78,6 +78,7 @@ void Handshake::AddPeer(int rank) {
   Statement& statement = peers_.emplace_back(Peer{rank}).statement;
   Header& header = statement.header;
   header.operation = call_.operation();
+  header.sequence = static_cast<uint32_t>(call_.info().sequence);
   header.match.low = call_.topology().staging_bytes;
   if (call_.prepares()) header.flags |= Header::kPrepares;
   if (rank == request_.dst) header.flags |= Header::kSends;

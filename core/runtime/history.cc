@@ -14,8 +14,9 @@ std::string History::ToString(size_t most) const {
   std::string text;
   for (uint64_t i = count - std::min<uint64_t>({count, most, kCapacity});
        i < count; ++i) {
-    const auto& [call, outcome] = entries[i % kCapacity];
-    absl::StrAppend(&text, text.empty() ? "" : "\n", call.ToString(), " at ",
+    const auto& [call, peer, outcome] = entries[i % kCapacity];
+    absl::StrAppend(&text, text.empty() ? "" : "\n", call.ToString(),
+                    peer < 0 ? "" : absl::StrCat(" with rank ", peer), " at ",
                     call.site.file(), ":", call.site.line(), ": ",
                     outcome ? absl::StatusCodeToString(*outcome) : "running");
   }

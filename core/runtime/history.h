@@ -22,9 +22,10 @@ class History {
  public:
   static constexpr size_t kCapacity = 64;
 
-  void Begin(const CallInfo& call) {
+  // `peer` is -1 for a call that has none.
+  void Begin(const CallInfo& call, int peer) {
     const std::lock_guard lock(mutex_);
-    entries_[count_++ % kCapacity] = {call, std::nullopt};
+    entries_[count_++ % kCapacity] = {call, peer, std::nullopt};
   }
   void End(absl::StatusCode outcome) {
     const std::lock_guard lock(mutex_);
@@ -37,6 +38,7 @@ class History {
  private:
   struct Entry {
     CallInfo call;
+    int peer = -1;
     std::optional<absl::StatusCode> outcome;
   };
 

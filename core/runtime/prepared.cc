@@ -1,9 +1,11 @@
 #include "treecomm/core/runtime/prepared.h"
 
+#include <array>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "treecomm/core/base/status_macros.h"
 #include "treecomm/core/runtime/agreement.h"
 #include "treecomm/core/runtime/call.h"
@@ -17,6 +19,7 @@ struct PreparedState {
   Program program;
   std::vector<Tree> results;
   bool collective = true;
+  uint64_t runs = 0;   // Of a pair.
   std::string origin;  // "PrepareAllReduce #3"
 };
 
@@ -48,11 +51,38 @@ absl::StatusOr<Prepared> PrepareOneTreeCall(
 
 namespace {
 
+// Only the receiver can tell, so a mismatch closes the communicator.
+absl::Status AuditPair(Call& call, const Program::Pairing& pairing) {
+  constexpr int64_t kBytes = sizeof(uint32_t);
+  const auto numbers = std::make_shared<std::array<uint32_t, 2>>();
+  (*numbers)[0] = pairing.own_number;
+  auto* const bytes = reinterpret_cast<std::byte*>(numbers->data());
+  const Transfer batch[] = {
+      {Transfer::Kind::kSend, DType::kU8, pairing.dst, kBytes, bytes},
+      {Transfer::Kind::kRecv, DType::kU8, pairing.src, kBytes, nullptr,
+       bytes + kBytes}};
+  Link& link = call.link();
+  if (absl::Status status =
+          link.Check(link.transport().ExchangeOnHost(call.info(), batch));
+      !status.ok()) {
+    link.transport().Abandon(numbers);
+    return status;
+  }
+  if ((*numbers)[1] == pairing.src_number) return absl::OkStatus();
+  return link.Close(absl::FailedPreconditionError(
+      absl::StrCat("ranks disagree on what they run: rank ", call.rank(),
+                   " expects PrepareSendRecv #", pairing.src_number,
+                   " of rank ", pairing.src, ", which runs #", (*numbers)[1])));
+}
+
 absl::Status RunProgram(Call& call, const PreparedState& state) {
   if (state.collective && call.topology().traits.audits) {
     Proposal proposal;
     proposal.terms.Add("what they run", state.origin);
     TC_RETURN_IF_ERROR(Agreement(call).Reach(proposal));
+  }
+  if (state.program.pairing && call.topology().traits.audits) {
+    TC_RETURN_IF_ERROR(AuditPair(call, *state.program.pairing));
   }
   for (const Program::Step& step : state.program.steps) {
     const Call::Phase phase(call, step.phase);
@@ -96,8 +126,10 @@ absl::Status Prepared::Run(Timeout timeout, CallSite site) {
   using internal::Operation;
   const Operation operation =
       state_->collective ? Operation::kRun : Operation::kRunPair;
+  const auto& pairing = state_->program.pairing;
   return internal::RunCall(*state_->context,
-                           {operation, timeout, site, /*check=*/false},
+                           {operation, timeout, site, /*check=*/false,
+                            pairing ? pairing->dst : -1, &state_->runs},
                            [&](internal::Call& call) {
                              return internal::RunProgram(call, *state_);
                            });

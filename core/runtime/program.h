@@ -3,7 +3,9 @@
 #ifndef TREECOMM_CORE_RUNTIME_PROGRAM_H_
 #define TREECOMM_CORE_RUNTIME_PROGRAM_H_
 
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -23,6 +25,15 @@ struct Program {
     std::vector<Transfer> transfers;
   };
 
+  // The peers of a prepared SendRecv, and the number that each sender gave it.
+  struct Pairing {
+    int dst;
+    int src;
+    uint32_t own_number;
+    uint32_t src_number;
+  };
+
+  std::optional<Pairing> pairing;
   std::vector<Step> steps;
   std::shared_ptr<Owners> owners = std::make_shared<Owners>();
 };

@@ -124,6 +124,7 @@ class Leaf {
 
   // Not a std::variant, whose jump tables a small call would pay for each leaf.
   Kind kind_ = Kind::kNull;
+  // NOLINTBEGIN(readability-identifier-naming): the members are private.
   union {
     bool bool_;
     int64_t int_;
@@ -133,6 +134,7 @@ class Leaf {
     Opaque opaque_;
     Tensor tensor_;
   };
+  // NOLINTEND(readability-identifier-naming)
 };
 
 // "null", "bool", "int", "double", "string", "bytes", "object" or "tensor".
