@@ -50,6 +50,7 @@ class _Runner:
         return expected
 
     def check(self) -> None:
+        self._source = object()  # One that works in place has left the right result in its input.
         expected = self._advance()
         result = self._contender.unload(self._contender.call(self._input))
         if found := difference(result, expected):

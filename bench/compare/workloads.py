@@ -128,14 +128,23 @@ def _features(shrink: int) -> Job:
 
 
 def _sequence(shrink: int) -> Job:
-    fill, length = Filler(), shrunk(16384, shrink) + 1
-    tree = {
-        "hidden": fill.bits(bfloat16, length, 1024),
-        "rotary": fill.bits(bfloat16, length, 128),
-        "positions": fill.bits(int64, length),
+    """Ranks have different values, so that the result shows which rows each one took."""
+    length = shrunk(16384, shrink) + 1
+    sizes = recipes.balanced_sizes(length)
+    trees = [
+        {
+            "hidden": fill.bits(bfloat16, length, 1024),
+            "rotary": fill.bits(bfloat16, length, 128),
+            "positions": fill.bits(int64, length),
+        }
+        for fill in map(Filler, range(len(sizes)))
+    ]
+    joined = {
+        key: torch.cat([tree[key].split_with_sizes(sizes)[r] for r, tree in enumerate(trees)])
+        for key in trees[0]
     }
     return Job(
-        _fixed(tree, tree),
+        _fixed(trees[dist.get_rank()], joined),
         lambda comm, tree: comm.undispatch(*comm.dispatch(tree)),
         [Contender("recipe", recipes.slice_and_gather)],
     )

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import pytest
 import torch
+import treecomm
 from processes import mpiexec
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.append(str(ROOT / "bench"))
 
-from compare import report, timing  # noqa: E402
+from compare import report, timing, values, workloads  # noqa: E402
 from compare.contender import Contender  # noqa: E402
 
 RIGHT = {"a": [torch.zeros(2)]}
@@ -39,6 +40,30 @@ def test_a_wrong_result_ends_the_run(wrong, right_calls):
     contender = Contender("faulty", lambda tree: next(results, wrong))
     with pytest.raises(timing.WrongResultError, match="faulty gave"):
         timing.measure([contender], lambda _: (None, RIGHT), timing.Schedule(0, 2), timing.Ranks())
+
+
+def test_work_in_place_is_checked_on_a_fresh_input():
+    increments = iter([1])
+    lazy = Contender("lazy", lambda x: x.add_(next(increments, 0)), load=torch.clone)
+    case = torch.zeros(2), torch.ones(2)
+    with pytest.raises(timing.WrongResultError, match="lazy gave"):
+        timing.measure([lazy], lambda _: case, timing.Schedule(0, 2), timing.Ranks())
+
+
+def test_the_sequence_workload_tells_which_rows_each_rank_took(monkeypatch):
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: 2)
+    jobs = []
+    for rank in range(2):
+        monkeypatch.setattr(torch.distributed, "get_rank", lambda rank=rank: rank)
+        jobs.append(workloads.WORKLOADS["sequence"](4096))
+
+    def body(comm):
+        tree, expected = jobs[comm.rank].case(0)
+        assert not values.difference(jobs[comm.rank].with_treecomm(comm, tree), expected)
+        assert values.difference(tree, expected)
+        assert values.difference(comm.undispatch(*comm.dispatch(tree, sizes=[2, 3])), expected)
+
+    treecomm.simulate(2, body)
 
 
 def test_ratios_are_against_the_fastest_baseline():
