@@ -199,13 +199,32 @@ class Checks:
             (Replicate(), "not a list"),
             ({"layre": [Replicate()]}, r'\["layre"\], which the tree lacks'),
             ([Shard(1)], "disagree"),
+            (lambda path, x: {}[path[0]], "KeyError: 'layer'"),
         ]
         for mistake, message in mistakes:
             with pytest.raises(treecomm.Error, match=message):
                 redistribute(tree, placements=mistake if self.comm.rank == 2 else [Replicate()])
         with pytest.raises(TypeError, match="device_mesh is a str"):
             redistribute(tree, "tp")
+        with pytest.raises(treecomm.Error, match="device_mesh is a str"):
+            redistribute(tree, "tp" if self.comm.rank == 2 else None, comm=self.comm)
         self.comm.barrier()
+
+    def a_mistake_on_one_mesh_reaches_the_ranks_of_the_next(self):
+        tree = {name: dtensor(0, [4], self.grid[name], [Shard(0)]) for name in ("dp", "tp")}
+        table = {"tp": [Replicate()]} | ({"dp": [Replicate()]} if self.comm.rank else {})
+        with pytest.raises(treecomm.Error, match="KeyError: 'dp'"):
+            redistribute(tree, placements=lambda path, x: table[path[0]])
+        assert_close(redistribute(tree, placements=[Replicate()])["tp"].to_local(), numbers(0, [4]))
+
+    def inputs_whose_results_share_a_gradient_accumulate_apart(self):
+        x, y = (dtensor(seed, [8], self.line, [Shard(0)], True) for seed in range(2))
+        scale = dtensor(2, [8], self.line, [Shard(0)])
+        for _ in range(2):
+            a, b = redistribute((x, y))
+            ((a + b) * scale).to_local().sum().backward()
+        assert_same(x.grad, 2 * scale)
+        assert_same(y.grad, 2 * scale)
 
 
 NAMES = [name for name in vars(Checks) if not name.startswith("_")]

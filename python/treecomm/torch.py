@@ -8,9 +8,10 @@ served = treecomm.torch.redistribute(state_dict, servers, [Shard(1)])
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ from torch.distributed.tensor._dtensor_spec import DTensorSpec, ShardOrder
 import treecomm
 
 from . import _core
+from ._errors import describe
 from ._paths import Path, Prefix, leaf_at, name_of, nest
 from ._torch_groups import group_of
 from ._types import Timeout, Tree
@@ -49,9 +51,9 @@ def redistribute(
     outside a mesh holds DTensors with empty local tensors, as it does in PyTorch. With `comm`,
     there is one exchange on that communicator, whose ranks the meshes' entries then are.
 
-    Gradients are DTensor's, and go back in as many exchanges. Placements that do not suit a leaf
-    raise `treecomm.Error` on every rank. A `device_mesh` that is none raises `TypeError` on the
-    calling rank alone, since it leaves open who the others are.
+    Gradients are DTensor's, and go back in as many exchanges. Placements that do not suit a leaf,
+    or whose function raises, give `treecomm.Error` on every rank. Without `comm`, such a fault in
+    `device_mesh` raises on the calling rank alone, since it leaves open who the others are.
     """
     leaves, structure = _core.flatten(tree)
     paths = structure.paths()
@@ -59,26 +61,26 @@ def redistribute(
         (comm or treecomm.from_torch()).reshard(leaves[0], None, None, timeout=timeout)
     tensors = {path: x for path, x in zip(paths, leaves, strict=True) if isinstance(x, DTensor)}
 
-    mesh_tree = Prefix(device_mesh, lambda node: isinstance(node, DeviceMesh))
-    placement_tree = Prefix(placements, _is_placements)
-    meshes = {path: _choose(mesh_tree, path, x, x.device_mesh) for path, x in tensors.items()}
-    for path, mesh in meshes.items():
-        if not isinstance(mesh, DeviceMesh):
-            raise TypeError(f"at {name_of(path)}: device_mesh is a {type(mesh).__name__}")
+    with _Route(comm, timeout).sharing_errors():
+        mesh_tree = Prefix(device_mesh, lambda node: isinstance(node, DeviceMesh))
+        meshes = {path: _mesh(path, x, mesh_tree) for path, x in tensors.items()}
 
     results = {}
-    for route, members in _routes(tensors, meshes, comm, timeout):
-        try:
-            for name, prefix in (("device_mesh", mesh_tree), ("placements", placement_tree)):
-                if stray := prefix.stray(paths):
-                    raise ValueError(f"{name} has {name_of(stray)}, which the tree lacks")
-            targets = {
-                path: _target(path, tensors[path], meshes[path], placement_tree) for path in members
-            }
-        except ValueError as error:
-            route.refuse(error)
-            raise
-        results.update(_move(route, {path: tensors[path] for path in members}, targets))
+    routes = iter(_routes(tensors, meshes, comm, timeout))
+    try:
+        for route, members in routes:
+            with route.sharing_errors():
+                placement_tree = Prefix(placements, _is_placements)
+                for name, prefix in (("device_mesh", mesh_tree), ("placements", placement_tree)):
+                    if stray := prefix.stray(paths):
+                        raise ValueError(f"{name} has {name_of(stray)}, which the tree lacks")
+                targets = {p: _target(p, tensors[p], meshes[p], placement_tree) for p in members}
+            results.update(_move(route, {path: tensors[path] for path in members}, targets))
+    except treecomm.Error as error:
+        for route, _ in routes:  # The later meshes may have ranks that know nothing of it.
+            with contextlib.suppress(treecomm.Error):
+                route.refuse(error)
+        raise
     return structure.unflatten([results.get(p, x) for p, x in zip(paths, leaves, strict=True)])
 
 
@@ -91,6 +93,13 @@ def _choose(prefix: Prefix, path: Path, tensor: DTensor, default: Any) -> Any:
     if callable(value):
         value = value(path, tensor)
     return default if value is None else value
+
+
+def _mesh(path: Path, tensor: DTensor, meshes: Prefix) -> DeviceMesh:
+    mesh = _choose(meshes, path, tensor, tensor.device_mesh)
+    if not isinstance(mesh, DeviceMesh):
+        raise TypeError(f"at {name_of(path)}: device_mesh is a {type(mesh).__name__}")
+    return mesh
 
 
 def _target(path: Path, tensor: DTensor, mesh: DeviceMesh, placements: Prefix) -> DTensorSpec:
@@ -119,11 +128,22 @@ class _Route:
     timeout: Timeout
     # The mesh entry of each of the communicator's ranks, if it is not that rank.
     entries: tuple[int, ...] | None = None
+    # Whether even a result that is the whole of its input gets memory of its own.
+    copies: bool = False
 
-    def refuse(self, error: ValueError) -> None:
+    def refuse(self, error: Exception) -> None:
         """Fails the exchange on every rank."""
         if self.comm is not None:
-            self.comm.reshard(_core.Refusal(str(error)), None, None, timeout=self.timeout)
+            self.comm.reshard(_core.Refusal(describe(error)), None, None, timeout=self.timeout)
+
+    @contextlib.contextmanager
+    def sharing_errors(self) -> Iterator[None]:
+        """For what this rank works out alone, before the exchange."""
+        try:
+            yield
+        except Exception as error:
+            self.refuse(error)
+            raise
 
     def layout(self, path: Path, spec: DTensorSpec) -> treecomm.Layout:
         try:
@@ -199,12 +219,9 @@ def _exchange(
             path: DTensor(x._local_tensor.detach(), targets[path], requires_grad=False)
             for path, x in tensors.items()
         }
-    try:
+    with route.sharing_errors():
         src = nest({path: route.layout(path, x._spec) for path, x in tensors.items()})
         dst = nest({path: route.layout(path, spec) for path, spec in targets.items()})
-    except ValueError as error:
-        route.refuse(error)
-        raise
     before = {path: _local(x) for path, x in tensors.items()}
     metas = {path: spec.tensor_meta for path, spec in targets.items()}
     shapes = nest({path: treecomm.Spec(meta.dtype, meta.shape) for path, meta in metas.items()})
@@ -216,7 +233,8 @@ def _exchange(
     for path, old in before.items():
         new = leaf_at(after, path)
         # As in PyTorch, a new shard neither aliases the old tensor nor keeps it alive.
-        if old is not None and torch._C._is_alias_of(new, old) and new.shape != old.shape:
+        may_alias = old is None or (new.shape == old.shape and not route.copies)
+        if not may_alias and torch._C._is_alias_of(new, old):
             new = new.clone()
         results[path] = DTensor(new, targets[path], requires_grad=False)
     return results
@@ -261,5 +279,6 @@ class _Redistribute(torch.autograd.Function):  # type: ignore[misc]
     def backward(ctx: Any, *grads: DTensor | None) -> tuple[DTensor | None, ...]:
         used = {path: g for path, g in zip(ctx.sources, grads, strict=True) if g is not None}
         targets = {path: _gradient_target(ctx.sources[path], g) for path, g in used.items()}
-        moved = _move(ctx.route, used, targets)
+        # Autograd takes a new DTensor for memory of its own, and would accumulate into it.
+        moved = _move(dataclasses.replace(ctx.route, copies=True), used, targets)
         return None, None, None, *map(moved.get, ctx.sources)
