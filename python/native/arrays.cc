@@ -275,8 +275,16 @@ bool RequiresGrad(PyObject* torch_tensor) {
       Own(Py_TYPE(getter)->tp_descr_get(getter, torch_tensor, nullptr)));
 }
 
-nb::object Detach(PyObject* torch_tensor) {
-  return Call(torch->detach, torch_tensor);
+HeldStorage::HeldStorage(nb::handle torch_tensor) {
+  const nb::object storage = torch_tensor.attr("untyped_storage")();
+  data_ptr_ = storage.attr("data_ptr");
+  nbytes_ = storage.attr("nbytes");
+  address_ = data_ptr_();
+  size_ = nbytes_();
+}
+
+bool HeldStorage::Moved() const {
+  return !data_ptr_().equal(address_) || nbytes_() < size_;
 }
 
 nb::object MakeArray(Library library, const Tensor& tensor) {
@@ -303,7 +311,8 @@ nb::object MakeView(PyObject* whole, const Tensor& tensor) {
   if (library == Library::kNumpy) {
     return same ? nb::borrow(whole) : MakeNumpy(tensor, nb::borrow(whole));
   }
-  nb::object base = RequiresGrad(whole) ? Detach(whole) : nb::borrow(whole);
+  nb::object base =
+      RequiresGrad(whole) ? Call(torch->detach, whole) : nb::borrow(whole);
   if (same) return base;
   if (tensor.num_bytes() == 0) {
     return base.attr("new_empty")(MakeTuple(tensor.shape()));

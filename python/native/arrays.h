@@ -32,7 +32,21 @@ std::optional<Tensor> View(Library library, PyObject* array,
 // False if the program has not imported PyTorch.
 bool IsGradEnabled();
 bool RequiresGrad(PyObject* torch_tensor);
-nb::object Detach(PyObject* torch_tensor);
+
+// Keeps a PyTorch tensor's memory past an assignment to the tensor's `.data`.
+// Nothing can keep it past a `resize_`, which this notices.
+class HeldStorage {
+ public:
+  explicit HeldStorage(nb::handle torch_tensor);
+  bool Moved() const;
+
+ private:
+  // The storage's bound methods, and what they gave at first.
+  nb::object data_ptr_;
+  nb::object nbytes_;
+  nb::object address_;
+  nb::object size_;
+};
 
 // An array that keeps the tensor's owner alive. With kNone, PyTorch's if it is
 // installed.

@@ -197,6 +197,8 @@ void DefineBackends(nb::module_& module) {
         return OnHost(CreateGlooTransport(backend), options);
       },
       "backend"_a, "options"_a);
+  nb::module_::import_("atexit").attr("register")(
+      nb::cpp_function(EndGlooWaits));
   module.def("open_mpi", OpenMpi, "plugin"_a, "handle"_a.none(), "options"_a);
   module.def("open_nccl", OpenNccl, "plugin"_a, "options"_a, "rank"_a, "size"_a,
              "gpu"_a, "share_id"_a, "current_stream"_a, "allocate"_a);

@@ -1,10 +1,18 @@
 #include "treecomm/python/native/gloo_transport.h"
 
+#include <pthread.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <condition_variable>
 #include <cstring>
+#include <exception>
 #include <limits>
+#include <mutex>
+#include <optional>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -51,6 +59,71 @@ struct Group {
   SharedObject recv;
   SharedObject timedelta;
   std::atomic<int64_t> last_channel = 0;
+};
+
+// PyTorch retakes the GIL after a wait in a way that aborts the process once
+// the interpreter is finalizing. So other threads are got out of PyTorch before
+// that, and kept out. Nothing here has the GIL.
+class ExitGate {
+ public:
+  static ExitGate& Get() {
+    // The threads that are inside do not come along into a child process.
+    static ExitGate* gate = nullptr;
+    [[maybe_unused]] static const int registered = [] {
+      const auto renew = [] { gate = new ExitGate; };
+      renew();
+      return pthread_atfork(nullptr, nullptr, renew);
+    }();
+    return *gate;
+  }
+
+  // Runs `body`, unless another thread has closed the gate. If one does so
+  // meanwhile, it aborts `waiting`, which must then stay alive. False in both
+  // cases.
+  bool Pass(Transport* waiting, absl::FunctionRef<void()> body) {
+    {
+      const std::lock_guard lock(mutex_);
+      if (IsClosedToThisThread()) return false;
+      inside_.push_back(waiting);
+    }
+    std::unique_lock lock(mutex_, std::defer_lock);
+    const auto leave = [&] {
+      lock.lock();
+      inside_.erase(std::ranges::find(inside_, waiting));
+      left_.notify_all();
+    };
+    try {
+      body();
+    } catch (const std::exception&) {
+      leave();
+      throw;
+    }
+    leave();
+    return !IsClosedToThisThread();
+  }
+
+  void Close() {
+    constexpr std::chrono::seconds kPatience(10);
+    std::unique_lock lock(mutex_);
+    closer_ = std::this_thread::get_id();
+    const std::vector<Transport*> waiting = inside_;
+    lock.unlock();
+    for (Transport* transport : waiting) {
+      if (transport != nullptr) transport->Abort(absl::OkStatus());
+    }
+    lock.lock();
+    left_.wait_for(lock, kPatience, [this] { return inside_.empty(); });
+  }
+
+ private:
+  bool IsClosedToThisThread() const {
+    return closer_ && *closer_ != std::this_thread::get_id();
+  }
+
+  std::mutex mutex_;
+  std::condition_variable left_;
+  std::vector<Transport*> inside_;
+  std::optional<std::thread::id> closer_;
 };
 
 class GlooTransport final : public Transport {
@@ -128,9 +201,14 @@ class GlooTransport final : public Transport {
     return std::make_unique<GlooTransport>(group_, std::move(chosen), rank);
   }
 
+  void Abort(const absl::Status&) override {
+    ExitGate::Get().Pass(nullptr, [this] { CloseConnections(); });
+  }
+
+ private:
   // A wait that times out closes the connections, which ends every other wait
   // here and on the peers.
-  void Abort(const absl::Status&) override {
+  void CloseConnections() {
     if (aborted_.exchange(true) || Py_IsInitialized() == 0) return;
     static std::byte unused;
     const nb::gil_scoped_acquire gil;
@@ -145,7 +223,6 @@ class GlooTransport final : public Transport {
     }
   }
 
- private:
   struct alignas(16) Aligned {
     std::byte bytes[16];
   };
@@ -204,6 +281,15 @@ class GlooTransport final : public Transport {
   absl::Status Exchange(const CallInfo& call,
                         absl::Span<const Message> messages) {
     if (messages.empty()) return absl::OkStatus();
+    absl::Status status;
+    const bool passed = ExitGate::Get().Pass(
+        this, [&] { status = StartAndWait(call, messages); });
+    if (passed) return status;
+    while (true) pause();  // A daemon thread, and the program is ending.
+  }
+
+  absl::Status StartAndWait(const CallInfo& call,
+                            absl::Span<const Message> messages) {
     const nb::gil_scoped_acquire gil;
     std::vector<std::pair<nb::object, int>> started;
     int peer = 0;
@@ -225,7 +311,7 @@ class GlooTransport final : public Transport {
     } catch (const nb::python_error& error) {
       const bool was_aborted = aborted_;
       const std::string why = Capture(error);
-      Abort(absl::OkStatus());  // Before the buffers of `started` go away.
+      CloseConnections();  // Before the buffers of `started` go away.
       if (was_aborted)
         return absl::AbortedError("the communicator was aborted");
       if (call.deadline.Passed()) {
@@ -256,6 +342,10 @@ std::unique_ptr<Transport> CreateGlooTransport(nb::handle backend) {
   for (int rank = 0; Member& member : members) member = {rank++, 0};
   return std::make_unique<GlooTransport>(std::move(group), std::move(members),
                                          nb::cast<int>(backend.attr("rank")()));
+}
+
+void EndGlooWaits() {
+  WithoutGil([] { ExitGate::Get().Close(); });
 }
 
 }  // namespace treecomm::python

@@ -21,6 +21,10 @@ namespace treecomm::python {
 // This needs the GIL. The transport is called without it.
 std::unique_ptr<Transport> CreateGlooTransport(nb::handle backend);
 
+// For atexit. Aborts the transports on which other threads wait, and stops
+// those threads for good, as it does any that comes to wait later.
+void EndGlooWaits();
+
 }  // namespace treecomm::python
 
 #endif  // TREECOMM_PYTHON_NATIVE_GLOO_TRANSPORT_H_

@@ -81,6 +81,18 @@ bool SigintRaises() {
       .is(signal.attr("default_int_handler"));
 }
 
+// Whether it runs treecomm's Python, or that of PyTorch's autograd, which lies
+// between the program and a backward pass.
+bool IsInternal(nb::handle frame) {
+  const nb::object globals = frame.attr("f_globals");
+  PyObject* const name = PyDict_GetItemString(globals.ptr(), "__name__");
+  if (name == nullptr || !PyUnicode_Check(name)) return false;
+  nb::object storage;
+  const std::string_view module = TextOf(name, storage);
+  return module.starts_with("treecomm.") ||
+         module.starts_with("torch.autograd") || module == "torch._tensor";
+}
+
 }  // namespace
 
 nb::object FromPackage(const char* module, const char* name) {
@@ -176,7 +188,11 @@ void WithoutGil(absl::FunctionRef<void()> body) {
   }
   // Python would end a daemon thread here by unwinding it, which aborts.
   while (was_running && Py_IsInitialized() == 0) pause();
-  PyEval_RestoreThread(state);
+  try {
+    PyEval_RestoreThread(state);
+  } catch (...) {  // The exit began while this thread waited for the GIL.
+    while (true) pause();
+  }
   ReleaseDropped(nullptr);
   if (thrown) std::rethrow_exception(thrown);
 }
@@ -197,19 +213,26 @@ void Interruptibly(absl::FunctionRef<void()> body,
 }
 
 CallSite CallerSite() {
-  PyFrameObject* const frame = PyEval_GetFrame();
-  if (frame == nullptr) return {"Python", 0};
   // The core keeps the pointer, so each file's name is kept for good.
   static auto* const names = new std::set<std::string, std::less<>>;
   static PyObject* last_file = nullptr;
   static const char* last_name = nullptr;
-  PyCodeObject* const code = PyFrame_GetCode(frame);
-  const nb::object code_owner = nb::steal(reinterpret_cast<PyObject*>(code));
-  if (code->co_filename != last_file) {
-    last_name = names->insert(TextOf(code->co_filename)).first->c_str();
-    Py_XSETREF(last_file, Py_NewRef(code->co_filename));
+  nb::object held = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  while (held) {
+    auto* const frame = reinterpret_cast<PyFrameObject*>(held.ptr());
+    PyCodeObject* const code = PyFrame_GetCode(frame);
+    const nb::object code_owner = nb::steal(reinterpret_cast<PyObject*>(code));
+    if (code->co_filename != last_file) {
+      if (IsInternal(held)) {
+        held = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(frame)));
+        continue;
+      }
+      last_name = names->insert(TextOf(code->co_filename)).first->c_str();
+      Py_XSETREF(last_file, Py_NewRef(code->co_filename));
+    }
+    return {last_name, PyFrame_GetLineNumber(frame)};
   }
-  return {last_name, PyFrame_GetLineNumber(frame)};
+  return {"Python", 0};
 }
 
 }  // namespace treecomm::python

@@ -80,7 +80,7 @@ auto CheckWithoutGil(Body body) {
   return Check(*std::move(result));
 }
 
-// The line of Python that is running.
+// The line of the program's own Python that is running.
 CallSite CallerSite();
 
 }  // namespace treecomm::python

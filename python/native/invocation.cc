@@ -112,8 +112,8 @@ std::optional<Tree> Invocation::Differentiable(nb::handle tree, nb::handle out,
 }
 
 nb::object Invocation::Bind(Prepared prepared, bool tree_per_rank) {
-  converter_.HoldStorage();
-  PythonPrepared bound = {comm_, DestroyedWithoutGil(std::move(prepared))};
+  PythonPrepared bound = {comm_, converter_.HoldStorage(),
+                          DestroyedWithoutGil(std::move(prepared))};
   bound.result = tree_per_rank ? Result(bound.core->results())
                                : Result(bound.core->result());
   return nb::cast(std::move(bound));

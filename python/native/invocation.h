@@ -17,6 +17,7 @@
 
 #include "treecomm/core/runtime/communicator.h"
 #include "treecomm/core/runtime/prepared.h"
+#include "treecomm/python/native/arrays.h"
 #include "treecomm/python/native/interpreter.h"
 #include "treecomm/python/native/trees.h"
 
@@ -41,6 +42,7 @@ struct PythonCommunicator {
 // treecomm.Prepared.
 struct PythonPrepared {
   PythonCommunicator comm;
+  std::vector<HeldStorage> storages;
   std::shared_ptr<Prepared> core;
   nb::object result;
 };

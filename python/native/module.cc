@@ -1,5 +1,7 @@
 // The extension module treecomm._core.
 
+#include <algorithm>
+#include <string_view>
 #include <utility>
 
 #include "treecomm/python/native/arguments.h"
@@ -96,6 +98,17 @@ void DefineCommunicator(nb::module_& module) {
   DefineShardedOperations(type);
 }
 
+// A run has no agreement to carry an error, so the other ranks learn of this
+// one as the communicator closes.
+void CheckStorage(const PythonPrepared& prepared) {
+  if (std::ranges::none_of(prepared.storages, &HeldStorage::Moved)) return;
+  static constexpr std::string_view kWhy =
+      "a tensor's storage was resized or moved after the operation was "
+      "prepared; prepare again after such a change";
+  WithoutGil([&] { prepared.comm.core->Abort(kWhy); });
+  Raise(absl::InvalidArgumentError(kWhy));
+}
+
 void DefinePrepared(nb::module_& module) {
   nb::class_<PythonPrepared>(
       module, "Prepared",
@@ -105,6 +118,7 @@ void DefinePrepared(nb::module_& module) {
           [](const PythonPrepared& self, nb::handle timeout) {
             const Invocation call(self.comm, timeout);
             call.RaiseIfRefused();
+            CheckStorage(self);
             call.Wait([&](Communicator&, CallSite site) {
               return self.core->Run(call.timeout(), site);
             });

@@ -343,13 +343,12 @@ Tree Converter::Flatten(nb::handle object, Use use) {
   return Flattener(*this, use).Run(object);
 }
 
-void Converter::HoldStorage() {
-  std::vector<PyObject*>& all = objects_->all;
-  for (size_t i = 0, count = all.size(); i < count; ++i) {
-    if (LibraryOf(all[i]) == Library::kTorch) {
-      all.push_back(Detach(all[i]).release().ptr());
-    }
+std::vector<HeldStorage> Converter::HoldStorage() const {
+  std::vector<HeldStorage> held;
+  for (PyObject* object : objects_->all) {
+    if (LibraryOf(object) == Library::kTorch) held.emplace_back(object);
   }
+  return held;
 }
 
 nb::object Converter::Unflatten(const Tree& tree) const {

@@ -10,6 +10,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "treecomm/core/tree/tree.h"
+#include "treecomm/python/native/arrays.h"
 #include "treecomm/python/native/interpreter.h"
 
 namespace treecomm::python {
@@ -42,8 +43,8 @@ class Converter {
   // Whether grad mode is on, and a differentiable tree had a leaf that needs
   // it.
   bool needs_grad() const { return needs_grad_; }
-  // Makes the leaves so far outlive an assignment to their tensors' `.data`.
-  void HoldStorage();
+  // That of each PyTorch leaf so far.
+  std::vector<HeldStorage> HoldStorage() const;
 
   nb::object Unflatten(const Tree& tree) const;
 

@@ -142,6 +142,32 @@ def test_exit_with_results_and_communicators_alive():
     assert output.count("done True") == 2 and "leak" not in output
 
 
+LEAVES_A_THREAD_WAITING = """
+import os, sys, threading, time, types, treecomm
+comm = treecomm.from_torch()
+part = comm.split(0)
+
+class SlowToFinalize:
+    def __del__(self, sleep=time.sleep):
+        sleep(1.5)
+
+if comm.rank == 0:
+    threading.Thread(target=part.recv, args=[1], daemon=True).start()
+    while "Recv" not in part.history():
+        time.sleep(0.01)
+    sys.modules["slow"] = types.ModuleType("slow")
+    sys.modules["slow"].value = SlowToFinalize()
+comm.barrier()
+if comm.rank == 1:
+    time.sleep(0.5)  # So that its connection closes while rank 0 finalizes.
+    os._exit(0)
+"""
+
+
+def test_exit_while_a_daemon_thread_waits_on_gloo():
+    assert "Traceback" not in launch("gloo", 2, ["-c", LEAVES_A_THREAD_WAITING])
+
+
 def test_mpi_needs_no_torch_and_exits_cleanly():
     assert launch("mpi", 2, ["-c", LEAVES_THINGS_ALIVE, "from_mpi"]).count("done False") == 2
 

@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import gc
 import math
+import threading
 import types
 import weakref
 from typing import NamedTuple
@@ -14,7 +15,8 @@ import numpy as np
 import pytest
 import torch
 import treecomm
-from checks import assert_same, iota, on, refused
+from checks import assert_same, iota, line, mismatch, on, refused
+from treecomm import Replicate, Spec
 
 DTYPES = [
     "bool",
@@ -147,6 +149,60 @@ def test_numpy_scalars_arrive_as_such_and_f64_meets_floats():
     assert_same(arrives(tree), tree)
     got = treecomm.simulate(2, lambda comm: comm.all_reduce([1.0, np.float64(2)][comm.rank]))
     assert_same(got, [3.0, np.float64(3)])
+
+
+@on(2)
+def test_other_numpy_scalars_take_part_as_0d_arrays(comm):
+    got = comm.all_gather_concat([np.float32(1), np.int64(2), np.float64(3)])
+    assert_same(got, [np.float32([1, 1]), np.int64([2, 2]), [3.0, 3.0]])
+    assert comm.all_reduce([np.array(1), np.int64(2)][comm.rank]) == 3
+    with mismatch(comm, "i64"):
+        comm.all_reduce([1, np.int64(2)][comm.rank])
+
+
+@on(2)
+def test_the_spec_chooses_the_kind_for_a_rank_that_passes_none(comm):
+    array = iota(4).numpy()
+    src, dst = treecomm.Layout(treecomm.Mesh([0]), [Replicate()]), line(comm, Replicate())
+    for spec, want in [
+        (None, array),
+        (array, array),
+        (Spec(np.float32, [4]), array),
+        (iota(4), iota(4)),
+        (Spec(torch.float32, [4]), iota(4)),
+        (Spec("f32", [4]), iota(4)),
+    ]:
+        got = comm.reshard(None if comm.rank else array, src, dst, global_shapes=spec)
+        assert_same(got, want if comm.rank else array)
+
+
+def test_only_a_clone_of_a_result_can_be_resized():
+    result = arrives(iota(3))
+    assert result.clone().resize_(9)[:3].tolist() == [0, 1, 2]
+    with pytest.raises(RuntimeError, match="not resizable"):
+        result.untyped_storage().resize_(0)
+
+
+@pytest.mark.parametrize("which", ["input", "out"])
+@pytest.mark.parametrize(
+    "change",
+    [lambda x: x.resize_(1 << 20), lambda x: x.untyped_storage().resize_(0)],
+    ids=["grown", "freed"],
+)
+def test_a_prepared_operation_refuses_storage_that_has_moved(change, which):
+    both_prepared = threading.Barrier(2)
+
+    def body(comm):
+        tensors = {"input": torch.ones(2), "out": torch.zeros(2)}
+        prepared = comm.prepare_all_reduce(tensors["input"], out=tensors["out"])
+        both_prepared.wait()
+        if comm.rank == 1:
+            change(tensors[which])
+        with pytest.raises(treecomm.Error, match="resized" if comm.rank else None) as raised:
+            prepared.run()
+        return raised.value.code, comm.closed
+
+    assert treecomm.simulate(2, body) == [("ABORTED", True), ("INVALID_ARGUMENT", True)]
 
 
 def test_each_rank_gets_its_own_kind_from_a_reduction():
