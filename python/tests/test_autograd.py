@@ -1,7 +1,9 @@
 """Gradients on simulated ranks, against autograd in one process."""
 
+import inspect
 import itertools
 import random
+import re
 from collections import namedtuple
 
 import pytest
@@ -384,5 +386,50 @@ def test_the_other_operations_return_detached_tensors():
             comm.collect(x, ROWS),
         ]
         assert not any(result.requires_grad for result in results)
+
+    treecomm.simulate(2, step)
+
+
+WHOLE, TERMS = (Layout(Mesh([0, 1]), [placement]) for placement in (Replicate(), Partial()))
+
+
+@pytest.mark.parametrize("together", [True, False])
+@pytest.mark.parametrize(
+    "operation",
+    [
+        OPERATIONS["undispatch"],
+        lambda comm, tree: comm.reshard(tree, ROWS, WHOLE),
+        lambda comm, tree: comm.reshard(tree, TERMS, WHOLE),
+        lambda comm, tree: comm.reshard(tree, WHOLE, WHOLE),
+    ],
+    ids=["undispatch", "from rows", "from terms", "no move"],
+)
+def test_inputs_whose_results_share_a_gradient_accumulate_apart(operation, together):
+    def step(comm):
+        x, y = (torch.ones(4, requires_grad=True) for _ in range(2))
+        for _ in range(2):
+            a, b = operation(comm, (x, y)) if together else (operation(comm, x), operation(comm, y))
+            ((a + b) * torch.ones(len(a))).sum().backward()
+        assert x.grad.tolist() == y.grad.tolist() == [2] * 4
+
+    treecomm.simulate(2, step)
+
+
+def test_undispatch_lets_ranks_disagree_on_what_requires_grad():
+    def step(comm):
+        a, b = torch.ones(4, requires_grad=True), torch.ones(4, requires_grad=comm.rank == 0)
+        sum(comm.undispatch((a, b), SPLIT)).sum().backward()
+        return [x.grad if x.grad is None else x.grad.tolist() for x in (a, b)]
+
+    assert treecomm.simulate(2, step) == [[[1] * 4, [1] * 4], [[1] * 4, None]]
+
+
+def test_history_has_the_programs_lines_for_both_passes():
+    def step(comm):
+        first = inspect.currentframe().f_lineno
+        local, _ = comm.dispatch(variable(noise(0, 4)))
+        local.sum().backward()
+        sites = re.findall(r"(\w+\.py):(\d+)", comm.history())
+        assert sites == [("test_autograd.py", str(first + i)) for i in (1, 2)]
 
     treecomm.simulate(2, step)

@@ -41,10 +41,12 @@ class _Node(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     @once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        moved = ctx.rule(
-            dict(zip(ctx.forms, grads, strict=True)),
-            dict(zip(ctx.saved_paths, ctx.saved_tensors, strict=True)),
-        )
+        incoming = dict(zip(ctx.forms, grads, strict=True))
+        moved = ctx.rule(incoming, dict(zip(ctx.saved_paths, ctx.saved_tensors, strict=True)))
+        # Autograd takes a new view for memory of its own, and would accumulate into it.
+        for path, grad in moved.items():
+            if torch._C._is_alias_of(grad, incoming[path]):
+                moved[path] = grad.clone()
         # A placeholder need not have its leaf's shape or dtype, and a GPU communicator takes host
         # tensors too.
         fitted = (
