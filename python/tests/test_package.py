@@ -59,3 +59,18 @@ def test_the_manual_runs(tmp_path, monkeypatch):
     names = {"__name__": __name__}
     for snippet in snippets:
         exec(snippet, names)
+
+
+def test_the_manual_lists_the_unchecked_and_the_prepared_operations():
+    def listed(pattern):
+        return set(re.findall(r"`(\w+)`", re.search(pattern, MANUAL.read_text(), re.DOTALL)[1]))
+
+    methods = vars(treecomm.Communicator)
+    prepared = {name for name in methods if name.startswith("prepare_")}
+    unchecked = {
+        name
+        for name in public(methods) - prepared
+        if callable(methods[name]) and "check" in native_form(methods[name])[1]
+    }
+    assert listed(r"\| `check=False` \|(.*?)\|") == unchecked
+    assert {f"prepare_{name}" for name in listed(r"`prepare_` form:(.*?)\.")} == prepared
