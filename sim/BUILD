@@ -170,6 +170,7 @@ tc_test(
         "@abseil-cpp//absl/base:config",
         "@abseil-cpp//absl/strings",
         "@abseil-cpp//absl/synchronization",
+        "@abseil-cpp//absl/time",
     ],
 )
 

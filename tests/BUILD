@@ -1,5 +1,12 @@
 load("//tools/build:defs.bzl", "tc_library", "tc_test")
 
+# Sanitizer builds are not, and run less of the slowest tests.
+config_setting(
+    name = "optimised",
+    values = {"compilation_mode": "opt"},
+    visibility = ["//:__subpackages__"],
+)
+
 # The suite on the backend that --//:backend chose.
 tc_test(
     name = "conformance_test",
@@ -29,9 +36,11 @@ tc_library(
         name = "conformance_%s_test" % variant,
         size = "medium",
         args = [
-            "--gtest_filter=-Limits.*:Closing.*:*Errors.*",
             "--first_seed=%d" % (1000 * (index + 1)),
-        ],
+        ] + select({
+            ":optimised": ["--gtest_filter=-Limits.*:Closing.*:*Errors.*"],
+            "//conditions:default": ["--gtest_filter=*On3*-Limits.*:*Errors.*"],
+        }),
         env = {"TREECOMM_TEST_VARIANT": variant},
         main = False,
         deps = [

@@ -1,5 +1,5 @@
-// Moves one tensor of more than 2^31 elements between two ranks, by a broadcast,
-// a send and a sum. It needs about 7 GiB.
+// Moves one tensor of more than 2^31 elements between two ranks, by a
+// broadcast, a send and a sum. It needs about 7 GiB.
 
 #include <cstdint>
 #include <cstdlib>

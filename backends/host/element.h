@@ -259,9 +259,7 @@ TC_FOR_EACH_FORMAT(TC_DEFINE_ELEMENT)
 // The steps of one op on one dtype. Weights and divisors are for a mean alone.
 template <DType D, ReduceOp Op>
 struct Reducer {
-  static constexpr DType kDType = D;
   static constexpr DType kResultDType = ReducedDType(D, Op);
-  static constexpr ReduceOp kOp = Op;
   static constexpr bool kValid = CanReduce(D, Op);
 
   using Source = Element<D>;

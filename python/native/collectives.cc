@@ -55,7 +55,9 @@ ReduceOptions ToReduceOptions(Invocation& call, Object op, Object weight,
   if (fast_halves) {
     options.summation = Summation::kFastHalves;
     call.Parse("fast_halves", [&] {
-      if (deterministic) Raise(absl::InvalidArgumentError("not deterministic"));
+      if (deterministic)
+        Raise(absl::InvalidArgumentError(
+            "it cannot be combined with `deterministic`"));
     });
   }
   options.out = call.Out(out);

@@ -28,12 +28,18 @@ tc_test(
     name = "programs_test",
     size = "medium",
     srcs = ["programs_test.cc"],
+    args = select({
+        "//tests:optimised": [],
+        "//conditions:default": ["--seeds=200"],
+    }),
     main = False,
     deps = [
         ":programs",
+        "//core/base",
         "//tests/model",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/time",
         "@googletest//:gtest",
     ],
 )

@@ -20,6 +20,8 @@ from pathlib import Path
 from compile_flags import Build, describe_build
 
 _DIAGNOSTIC_START = re.compile(r"^(?=\S+:\d+:\d+: (?:error|warning): )", re.MULTILINE)
+_COMMON_HEADERS = "tools/build/common_headers.h"
+_PRECOMPILED = "common_headers.pch"
 
 
 @dataclass
@@ -63,9 +65,16 @@ class Checker:
         for name, target in build.links.items():
             (root / name).symlink_to(target)
 
+    def precompile(self, clang: Path) -> None:
+        """Parses the common headers once, which is most of what a file would cost."""
+        flags = self._language_flags + self._build.flags_for(_COMMON_HEADERS)
+        output = ["-fpch-instantiate-templates", "-o", _PRECOMPILED]
+        source = ["-xc++-header", f"treecomm/{_COMMON_HEADERS}"]
+        subprocess.run([clang, *flags, *output, *source], cwd=self._root, check=True)
+
     def check(self, file: str) -> Result:
         flags = self._language_flags + self._build.flags_for(file)
-        command = [*self._command, f"treecomm/{file}", "--", *flags]
+        command = [*self._command, f"treecomm/{file}", "--", *flags, "-include-pch", _PRECOMPILED]
         key = json.dumps([command, _digest(Path(".clang-tidy"))])
         record = self._cache / hashlib.sha256(key.encode()).hexdigest()
         if record.exists():
@@ -106,6 +115,7 @@ def main(clang_tidy: str, cache: str, *files: str) -> int:
     wanted = [file for file in files if file not in build.incompatible]
     with tempfile.TemporaryDirectory() as root, ThreadPoolExecutor(os.cpu_count()) as pool:
         checker = Checker(clang_tidy, Path(cache), build, Path(root).resolve())
+        checker.precompile(Path(clang_tidy).with_name("clang-22"))
         results = list(pool.map(checker.check, [file for file in wanted if file.endswith(".cc")]))
         seen = {path for result in results for path in result.inputs}
         unseen = [file for file in wanted if file.endswith(".h") and f"treecomm/{file}" not in seen]

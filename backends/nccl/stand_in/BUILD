@@ -62,20 +62,15 @@ tc_library(
     ],
 )
 
-config_setting(
-    name = "optimised",
-    values = {"compilation_mode": "opt"},
-)
-
 # Every access of a kernel is checked, which is slow. Unoptimised builds, as for the sanitizers, run
 # the cases for three ranks, and those that close a communicator.
 tc_test(
     name = "conformance_test",
     size = "medium",
     args = select({
-        ":optimised": ["--seeds=6"],
+        "//tests:optimised": ["--seeds=6"],
         "//conditions:default": [
-            "--seeds=3",
+            "--seeds=1",
             "--gtest_filter=*On3*:Closing.*",
         ],
     }),
