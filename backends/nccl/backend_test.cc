@@ -344,7 +344,7 @@ TEST(Teardown, IsNotHeldUpByALiveGraph) {
 // One of those lies between its look for a failure and its taking of the lock.
 TEST(Teardown, DoesNotHoldUpACallThatItOvertakes) {
   int aborted = 0;
-  for (int nth = 0, seen = 1; nth < seen; ++nth) {
+  for (int nth = 0, seen = 0; nth <= seen; ++nth) {
     seen = 0;
     RunWithLiveGraphs(kShort, [&](NcclStandIn& stand_in, Communicator& comm) {
       const Vendor vendor = LinkedVendor().value();
