@@ -57,7 +57,7 @@ void Cluster::Signal(Endpoint& endpoint) {
 
 void Cluster::Fail(Endpoint& endpoint, const absl::Status& error, Fate fate) {
   if (endpoint.closed) return;
-  NoteFailure(endpoint.world_rank, /*released=*/false);
+  NoteFailure(endpoint.world_rank, error, /*released=*/false);
   Close(endpoint, error, std::move(fate));
   Spread({&endpoint});
 }
@@ -89,16 +89,15 @@ void Cluster::BreakDeadlock(const Cycle& cycle) {
   const std::string report = DescribeDeadlock(*this, cycle);
   const absl::Status error = absl::DeadlineExceededError(report);
   for (Endpoint* endpoint : cycle) {
-    NoteFailure(endpoint->world_rank, /*released=*/false);
+    NoteFailure(endpoint->world_rank, error, /*released=*/false);
     Close(*endpoint, error,
           {error.code(), absl::StrCat("there is a ", report)});
   }
   Spread(cycle);
 }
 
-void Cluster::NoteFailure(int rank, bool released) {
-  ranks_[rank].failure = ++failures_;
-  ranks_[rank].released = released;
+void Cluster::NoteFailure(int rank, const absl::Status& error, bool released) {
+  ranks_[rank].failures.push_back({++failures_, released, error});
 }
 
 void Cluster::Close(Endpoint& endpoint, const absl::Status& error, Fate fate) {
@@ -131,10 +130,10 @@ bool Cluster::Inherit(Endpoint& endpoint) {
   if (fate.inherited) {
     absl::StrAppend(&text, "rank ", culprit->world_rank, " gave up because ");
   }
-  NoteFailure(endpoint.world_rank, /*released=*/true);
+  const absl::Status error(fate.code, text + fate.cause);
+  NoteFailure(endpoint.world_rank, error, /*released=*/true);
   endpoint.met_at = std::max(endpoint.met_at, culprit->met_at);
-  Close(endpoint, absl::Status(fate.code, text + fate.cause),
-        {fate.code, fate.cause, /*inherited=*/true});
+  Close(endpoint, error, {fate.code, fate.cause, /*inherited=*/true});
   return true;
 }
 

@@ -19,16 +19,18 @@
 
 namespace treecomm::internal {
 
+struct Failure {
+  uint64_t place = 0;     // Among those of all ranks.
+  bool released = false;  // Whether it was another rank's doing.
+  absl::Status error;
+};
+
 struct RankState {
   std::thread::id thread;
   std::vector<Endpoint*> endpoints;  // Those that are open.
   Endpoint* parked_in = nullptr;     // Where its own thread sleeps.
   std::atomic<int64_t> clock = 0;    // Virtual nanoseconds.
-
-  // Its latest failure's place among those of all ranks, from 1, and whether
-  // that was another rank's doing.
-  uint64_t failure = 0;
-  bool released = false;
+  std::vector<Failure> failures;     // Oldest first.
 };
 
 // Each waits for the next, and the last for the first.
@@ -73,7 +75,7 @@ class Cluster {
   void FailIfHopeless(Endpoint& endpoint);
   void BreakDeadlock(const Cycle& cycle);
 
-  void NoteFailure(int rank, bool released);
+  void NoteFailure(int rank, const absl::Status& error, bool released);
 
  private:
   void Close(Endpoint& endpoint, const absl::Status& error, Fate fate);

@@ -32,10 +32,10 @@ std::string Where(const Endpoint& endpoint) {
   return text;
 }
 
-// A call in which `rank` sleeps, or null.
-const Endpoint* ParkedCall(const RankState& rank) {
+// A call in which `rank` sleeps, on its own thread or else on another; or null.
+Endpoint* ParkedCall(const RankState& rank) {
   if (rank.parked_in != nullptr) return rank.parked_in;
-  for (const Endpoint* endpoint : rank.endpoints) {
+  for (Endpoint* endpoint : rank.endpoints) {
     if (endpoint->parked) return endpoint;
   }
   return nullptr;
@@ -76,7 +76,7 @@ Cycle FindCycle(const Cluster& cluster,
         Endpoint* peer = &waiter.group->members[next_peer.back()++];
         if (!waiter.Awaits(*peer)) continue;
         if (across_groups && peer->activity == Endpoint::Activity::kIdle) {
-          peer = cluster.rank(peer->world_rank).parked_in;
+          peer = ParkedCall(cluster.rank(peer->world_rank));
         }
         if (step_to(peer)) {
           return {std::find(path.begin(), path.end(), peer), path.end()};

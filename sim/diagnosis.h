@@ -14,7 +14,7 @@
 namespace treecomm::internal {
 
 // A cycle among the parked endpoints that are `eligible`, or none. With
-// `across_groups`, waiting for a rank whose own thread is parked in another
+// `across_groups`, waiting for a rank that has a thread parked in another
 // group counts as waiting for that call.
 Cycle FindCycle(const Cluster& cluster,
                 absl::FunctionRef<bool(const Endpoint&)> eligible,

@@ -72,7 +72,7 @@ class FreeScheduler final : public Scheduler {
       cycle = FindCycle(cluster_, settled, /*across_groups=*/true);
       if (cycle.empty()) return false;
       // Another thread of one of these ranks might yet make the missing call.
-      const absl::Duration grace = Grace();
+      const absl::Duration grace = Grace(cycle);
       for (const Endpoint* endpoint : cycle) {
         const int64_t whole_ticks = std::max<int64_t>(Ticks(*endpoint) - 1, 0);
         if (whole_ticks * absl::FromChrono(kTick) < grace) return false;
@@ -86,8 +86,14 @@ class FreeScheduler final : public Scheduler {
     return static_cast<int64_t>(tick_ - endpoint.parked_since);
   }
 
-  absl::Duration Grace() const {
+  absl::Duration Grace(const Cycle& cycle) const {
     if (thread_grace_.has_value()) return *thread_grace_;
+    for (const Endpoint* endpoint : cycle) {
+      // Another thread made this call, even if that is older than the run.
+      if (cluster_.rank(endpoint->world_rank).parked_in != endpoint) {
+        return kDefaultThreadGrace;
+      }
+    }
     const std::vector<int64_t> threads = ListThreads();
     const bool none_new =
         !threads.empty() &&

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/strings/cord.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "treecomm/backends/host/host_device.h"
 #include "treecomm/core/base/rank_list.h"
@@ -57,8 +58,8 @@ void Retire(Cluster& cluster, int rank, const absl::Status& status) {
   const Lock lock = cluster.Acquire();
   Fate fate = {absl::StatusCode::kDeadlineExceeded,
                absl::StrCat("rank ", rank, " has returned")};
-  if (!status.ok() && cluster.rank(rank).failure == 0) {
-    cluster.NoteFailure(rank, /*released=*/false);
+  if (!status.ok() && cluster.rank(rank).failures.empty()) {
+    cluster.NoteFailure(rank, status, /*released=*/false);
     absl::StrAppend(&fate.cause, " ", status.ToString());
   } else if (!status.ok()) {
     // Its message quotes another's, and a chain of them would grow unbounded.
@@ -67,11 +68,24 @@ void Retire(Cluster& cluster, int rank, const absl::Status& status) {
   cluster.LeaveAll(rank, fate);
 }
 
+// The failure that made a rank return the error `result`: the first that it
+// quotes, or else the first of all. Any others were survived, or came of it.
+const Failure& FailureBehind(const absl::Status& result,
+                             const RankState& rank) {
+  for (const Failure& failure : rank.failures) {
+    if (absl::StrContains(result.message(), failure.error.message())) {
+      return failure;
+    }
+  }
+  return rank.failures.front();
+}
+
 absl::Status RootCause(const Cluster& cluster,
                        absl::Span<const absl::Status> results,
                        const SimOptions& options) {
   const auto order = [&](int rank) {
-    return std::pair(cluster.rank(rank).released, cluster.rank(rank).failure);
+    const Failure& failure = FailureBehind(results[rank], cluster.rank(rank));
+    return std::pair(failure.released, failure.place);
   };
   int first = -1;
   for (int rank = 0; rank < cluster.size(); ++rank) {
@@ -116,9 +130,10 @@ std::shared_ptr<Cluster> MakeCluster(int ranks, const SimOptions& options,
 }
 
 // `instruments` is null in a plain run, which then pays nothing for them.
-std::vector<BareRank> MakeRanks(
-    const std::shared_ptr<Cluster>& cluster,
-    const std::shared_ptr<Instruments>& instruments) {
+// `devices`, unless null, receives each rank's without its instruments.
+std::vector<BareRank> MakeRanks(const std::shared_ptr<Cluster>& cluster,
+                                const std::shared_ptr<Instruments>& instruments,
+                                std::vector<std::shared_ptr<Device>>* devices) {
   std::vector<int> everyone(cluster->size());
   std::iota(everyone.begin(), everyone.end(), 0);
   const auto world = std::make_shared<Group>(everyone, /*is_world=*/true);
@@ -128,6 +143,7 @@ std::vector<BareRank> MakeRanks(
     auto transport = std::make_unique<ThreadTransport>(cluster, world, rank);
     auto device = cluster->hollow() ? std::make_shared<HollowDevice>()
                                     : CreateHostDevice();
+    if (devices != nullptr) devices->push_back(device);
     if (instruments == nullptr) {
       ranks[rank] = {std::move(transport), std::move(device)};
     } else {
@@ -180,14 +196,23 @@ absl::Status Launch(int ranks, RankFunction fn, const SimOptions& options,
       options.report != nullptr) {
     instruments = std::make_shared<Instruments>(cluster, options);
   }
-  std::vector<BareRank> bare = MakeRanks(cluster, instruments);
+  std::vector<std::shared_ptr<Device>> devices;
+  std::vector<BareRank> bare = MakeRanks(
+      cluster, instruments, options.report != nullptr ? &devices : nullptr);
   std::vector<absl::Status> results(ranks);
   TC_RETURN_IF_ERROR(RunThreads(*cluster, [&](int rank) {
     BareRank mine = std::move(bare[rank]);
     results[rank] = CallAndCatch(fn, mine);
     Retire(*cluster, rank, results[rank]);
   }));
-  if (options.report != nullptr) *options.report = instruments->Report();
+  if (options.report != nullptr) {
+    *options.report = instruments->Report();
+    for (const std::shared_ptr<Device>& device : devices) {
+      // A hollow device has no memory.
+      options.report->bytes_in_use.push_back(
+          GetHostMemoryStats(*device).value_or(HostMemoryStats()).bytes_in_use);
+    }
+  }
   return RootCause(*cluster, results, options);
 }
 

@@ -71,6 +71,8 @@ struct SimReport {
   // By rank.
   std::vector<int64_t> transport_calls = {};
   std::vector<int64_t> allocations = {};
+  // Device memory that is still in use after the run: kept, or leaked.
+  std::vector<int64_t> bytes_in_use = {};
   // Those that happened, by rank. They can be another run's script.
   std::vector<Fault> faults = {};
 };
@@ -89,7 +91,7 @@ struct SimOptions {
   // A deadlock across communicators is no deadlock if another thread of one of
   // its ranks will yet make the missing call. It is reported once it has lasted
   // this long. Unset means at once if no thread that started during the run is
-  // alive, and otherwise 10 s.
+  // alive and all the calls are on ranks' own threads, and otherwise 10 s.
   std::optional<absl::Duration> thread_grace = {};
 
   // With a seed, ranks take turns in an order that it alone decides, and time

@@ -14,6 +14,7 @@
 #include "absl/base/config.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
 #include "gtest/gtest.h"
 #include "treecomm/backends/world.h"
 #include "treecomm/core/base/status_macros.h"
@@ -153,6 +154,45 @@ absl::Status ReduceOnTwoThreads(Communicator& comm) {
 
 TEST(ThreadsTest, EachMayUseItsOwnCommunicator) {
   EXPECT_TRUE(IsOk(Simulate(3, ReduceOnTwoThreads)));
+}
+
+TEST(ThreadsTest, ADeadlockThroughThemIsReported) {
+  const auto fn = [](Communicator& comm) -> absl::Status {
+    TC_ASSIGN_OR_RETURN(auto other, Split(comm, 0));
+    absl::Status status;
+    if (comm.rank() == 0) std::thread([&] { status = Barrier(comm); }).join();
+    status.Update(Barrier(*other));
+    if (comm.rank() == 1) status.Update(Barrier(comm));
+    return status;
+  };
+  EXPECT_TRUE(Reports(Simulate(2, fn,
+                               {.communicator = {.timeout = absl::Seconds(30)},
+                                .thread_grace = absl::Milliseconds(20)}),
+                      Code::kDeadlineExceeded, {"deadlock, in a cycle of 2"}));
+}
+
+TEST(ThreadsTest, OneThatIsOlderThanTheRunMayWaitForABusyRank) {
+  absl::Notification handed, done;
+  Communicator* task = nullptr;
+  std::thread pool([&] {
+    handed.WaitForNotification();
+    EXPECT_TRUE(IsOk(Barrier(*task)));
+    done.Notify();
+  });
+  EXPECT_TRUE(IsOk(Simulate(2, [&](Communicator& comm) -> absl::Status {
+    TC_ASSIGN_OR_RETURN(auto other, Split(comm, 0));
+    if (comm.rank() == 1) {
+      TC_RETURN_IF_ERROR(Barrier(*other));
+      return Barrier(comm);
+    }
+    task = &comm;
+    handed.Notify();
+    absl::SleepFor(absl::Milliseconds(300));  // Several searches for a cycle.
+    absl::Status status = Barrier(*other);
+    done.WaitForNotification();
+    return status;
+  })));
+  pool.join();
 }
 
 TEST(ThreadsTest, ASeededRunRefusesThem) {
@@ -318,6 +358,40 @@ TEST(FaultTest, AKillClosesAllCommunicatorsAndAFailureOne) {
   }
 }
 
+TEST(FaultTest, ARankThatFailsAgainWhileItCleansUpIsStillTheCause) {
+  const auto fn = [](Communicator& comm) -> absl::Status {
+    TC_ASSIGN_OR_RETURN(auto pair, Split(comm, comm.rank() / 2));
+    if (comm.rank() < 2) return absl::OkStatus();
+    absl::Status status;
+    while (status.ok()) status = Barrier(*pair);
+    if (comm.rank() == 2) {
+      EXPECT_FALSE(Barrier(comm).ok());
+    }
+    return status;
+  };
+  for (uint64_t seed = 0; seed < 8; ++seed) {
+    const absl::Status status = Simulate(
+        4, fn, {.seed = seed, .faults = {{FaultKind::kFailCall, 2, 10}}});
+    EXPECT_TRUE(Reports(status, Code::kAborted, {"injected fault"}));
+    EXPECT_TRUE(absl::StartsWith(status.message(), "rank 2: ")) << status;
+  }
+}
+
+TEST(FaultTest, OneThatARankSurvivedIsNotTheCause) {
+  const auto fn = [](Communicator& comm) -> absl::Status {
+    TC_ASSIGN_OR_RETURN(auto other, Split(comm, 0));
+    while (Barrier(*other).ok()) {
+    }
+    TC_RETURN_IF_ERROR(Barrier(comm));
+    if (comm.rank() == 2) comm.Abort("no such shard");
+    return Barrier(comm);
+  };
+  const absl::Status status =
+      Simulate(3, fn, {.seed = 0, .faults = {{FaultKind::kFailCall, 1, 10}}});
+  EXPECT_TRUE(Reports(status, Code::kAborted, {"no such shard"}));
+  EXPECT_TRUE(absl::StartsWith(status.message(), "rank 2: ")) << status;
+}
+
 TEST(FaultTest, RandomOnesReplayAsAScript) {
   std::set<FaultKind> kinds;
   for (uint64_t seed = 0; seed < 60; ++seed) {
@@ -414,7 +488,7 @@ TEST(CostModelTest, DrivesVirtualTime) {
   EXPECT_NEAR(absl::ToDoubleSeconds(report.modelled_time), 1, 0.03);
 }
 
-TEST(ScaleTest, ControlBytesFitTheSlots) {
+TEST(ScaleTest, ASlotHoldsItsShareOf64KiBAndNoMore) {
   for (int ranks : {8, 64, kManyRanks}) {
     const int64_t slot = std::max(128, 65536 / ranks);
     const auto fn = [&](Communicator& comm) -> absl::Status {
@@ -427,6 +501,21 @@ TEST(ScaleTest, ControlBytesFitTheSlots) {
       EXPECT_EQ(cost.rounds, 1);
       EXPECT_GT(cost.control_bytes, ranks);
       EXPECT_LE(cost.control_bytes, ranks * slot);
+
+      // Ahead of its payload, the root's slot has a header of 32 bytes, and as
+      // many for a known structure and a shape. The others have a header alone.
+      const int64_t room = slot - 64;
+      const auto broadcast = [&](int64_t bytes) {
+        const Stats start = comm.stats();
+        EXPECT_TRUE(IsOk(
+            Broadcast(comm, *Tensor::Zeros(DType::kU8, {bytes})).status()));
+        return comm.stats() - start;
+      };
+      broadcast(1);  // Makes the structure known.
+      const Stats full = broadcast(room);
+      EXPECT_EQ(full.rounds, 1);
+      EXPECT_EQ(full.control_bytes - int64_t{32} * (ranks - 1) + room, slot);
+      EXPECT_EQ(broadcast(room + 1).rounds, 2);
       return absl::OkStatus();
     };
     EXPECT_TRUE(IsOk(Simulate(ranks, fn)));
