@@ -7,6 +7,7 @@
 
 #include "absl/time/time.h"
 #include "treecomm/core/base/status_macros.h"
+#include "treecomm/tests/model/generate_move.h"
 
 namespace treecomm::model {
 namespace {
@@ -56,6 +57,21 @@ class PairScript final : public Script {
   int src_;
   int dst_;
 };
+
+// The keys, kinds, dtypes and shapes of a tree.
+Value Outline(Value value) {
+  ForEachNode(value, [](const Path&, Value& node) {
+    node.tag.clear();
+    std::fill(node.array.bytes.begin(), node.array.bytes.end(), '\0');
+  });
+  return Sorted(value);
+}
+
+bool HaveSameOptions(const Call& a, const Call& b) {
+  return a.op == b.op && a.root == b.root && a.dim == b.dim &&
+         a.reduce_op == b.reduce_op && a.missing == b.missing &&
+         a.summation == b.summation;
+}
 
 class Author {
  public:
@@ -192,16 +208,40 @@ class Author {
     }
   }
 
+  Step DrawMistake(int usual, int odd, int ranks) {
+    constexpr int kNumCalls = std::size(kAllOps);
+    const int odd_rank = random_.Below(ranks);
+    if (usual < kNumCalls && odd < kNumCalls) {
+      const Call call = RandomCall(kAllOps[usual], ranks, random_);
+      return MistakeOf(call, RandomCall(kAllOps[odd], ranks, random_),
+                       odd_rank);
+    }
+    Step step = {.kind = Step::Kind::kMistake, .odd_rank = odd_rank};
+    if (usual != odd) {
+      step.script = RandomScript(usual, ranks, random_);
+      step.odd_script = RandomScript(odd, ranks, random_);
+      step.must_mismatch = true;
+      return step;
+    }
+    const auto op = static_cast<MoveOp>(usual - kNumCalls);
+    Move move = RandomMove(op, ranks, random_);
+    Move odd_move = RandomMove(op, ranks, random_);
+    step.must_mismatch =
+        move.root != odd_move.root || (HasLayouts(op) && !StartsAtRoot(op) &&
+                                       move.declared != odd_move.declared);
+    step.script = ScriptOf(std::move(move));
+    step.odd_script = ScriptOf(std::move(odd_move));
+    return step;
+  }
+
   void AddMistake(int group) {
     const int usual = DrawCollective();
     // The model of Scatter checks the split, and would be the one to fail.
     const bool same = random_.OneIn(2) && TraitsOf(usual).name != "Scatter";
     int odd = usual;
     while (!same && odd == usual) odd = DrawCollective();
-    Step step = {.kind = Step::Kind::kMistake, .group = group};
-    step.script = RandomScript(usual, SizeOf(group), random_);
-    step.odd_script = RandomScript(odd, SizeOf(group), random_);
-    step.odd_rank = random_.Below(SizeOf(group));
+    Step step = DrawMistake(usual, odd, SizeOf(group));
+    step.group = group;
     step.mode = DrawMode();
     program_.steps.push_back(step);
     // The failed call must have left nothing in the caches.
@@ -216,6 +256,26 @@ class Author {
 };
 
 }  // namespace
+
+Step MistakeOf(const Call& usual, const Call& odd, int odd_rank) {
+  Step step = {.kind = Step::Kind::kMistake,
+               .script = ScriptOf(usual),
+               .odd_rank = odd_rank,
+               .odd_script = ScriptOf(odd)};
+  if (!HaveSameOptions(usual, odd)) {
+    step.must_mismatch = true;
+  } else if (IsReduction(usual.op)) {
+    step.must_mismatch = usual.missing == Missing::kError &&
+                         !Difference(Outline(odd.inputs[odd_rank][0]),
+                                     Outline(usual.inputs[0][0]))
+                              .empty();
+  } else if (usual.op != Op::kConcat) {  // The rest take any trees.
+    Call joint = usual;
+    joint.inputs[odd_rank] = odd.inputs[odd_rank];
+    step.joint_script = ScriptOf(std::move(joint));
+  }
+  return step;
+}
 
 Program RandomProgram(uint64_t seed) { return Author(seed).Write(); }
 

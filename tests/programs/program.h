@@ -25,8 +25,8 @@ struct Step {
     kCall,  // Or its preparation.
     kRun,   // Of what step `prepared_at` prepared, with the inputs of `script`.
     kSplit,
-    // Rank `odd_rank` follows `odd_script`. If that is another operation, all
-    // must get a mismatch; if not, all must at least end alike.
+    // Rank `odd_rank` follows `odd_script`. All must end alike, and as
+    // `must_mismatch` and `joint_script` say where the model can tell.
     kMistake,
   };
 
@@ -45,7 +45,15 @@ struct Step {
   std::vector<Choice> choices = {};
   int odd_rank = -1;
   std::shared_ptr<const Script> odd_script = {};
+  bool must_mismatch = false;
+  // Set if the ranks' calls make a good one together. Then all get its results,
+  // unless an `out` that was made for their own script does not fit them.
+  std::shared_ptr<const Script> joint_script = {};
 };
+
+// The step in which `odd_rank` takes its part in `odd`, a collective, and the
+// other ranks theirs in `usual`.
+Step MistakeOf(const Call& usual, const Call& odd, int odd_rank);
 
 struct Program {
   // The world ranks of each communicator, in its order. The first has them all.

@@ -5,15 +5,19 @@
 
 #include <cstdint>
 #include <iostream>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "absl/time/time.h"
 #include "gtest/gtest.h"
+#include "treecomm/core/base/status_macros.h"
 #include "treecomm/tests/programs/program.h"
 #include "treecomm/tests/programs/run.h"
 
@@ -48,7 +52,8 @@ TEST(RandomPrograms, MatchTheModel) {
        {"Barrier", "Split", "Send and Recv", "prepared", "unchecked",
         "fault: delay", "fault: kill", "fault: failed call",
         "fault: failed allocation", "failure: ABORTED",
-        "failure: DEADLINE_EXCEEDED", "mistake: FAILED_PRECONDITION"}) {
+        "failure: DEADLINE_EXCEEDED", "mistake: FAILED_PRECONDITION",
+        "mistake that makes a good call"}) {
     EXPECT_TRUE(tally.contains(what)) << what;
   }
 }
@@ -74,6 +79,102 @@ TEST(RandomPrograms, AreJudged) {
                                 "no fault explains"));
   EXPECT_TRUE(absl::StrContains(RunWithAStowaway(Op::kSendRecv, 1).message(),
                                 "no fault explains"));
+}
+
+// A call of two ranks that both pass `value`.
+Call Both(Call call, const Value& value) {
+  return WithInputs(std::move(call), 2, [&](int) { return value; });
+}
+
+testing::AssertionResult Finds(const absl::Status& status,
+                               std::string_view words) {
+  return testing::AssertionResult(absl::StrContains(status.message(), words))
+         << status;
+}
+
+// Ranks 0 and 1 take `step`, and rank 2 is killed in a group of its own.
+absl::Status RunBesideAKill(Step step, std::vector<Fault> faults = {}) {
+  faults.push_back({Fault::Kind::kKill, 2, 6});
+  Program program = {
+      .groups = {{0, 1, 2}, {0, 1}, {2}},
+      .options = {.audit = false, .seed = 0, .faults = std::move(faults)}};
+  program.steps.push_back({.kind = Step::Kind::kSplit,
+                           .choices = {{0, 0, 1}, {0, 0, 1}, {1, 0, 2}}});
+  step.group = 1;
+  program.steps.insert(program.steps.end(), 8, step);
+  program.steps.insert(
+      program.steps.end(), 8,
+      {.group = 2, .script = ScriptOf(Call{.inputs = {{Value(1)}}})});
+  Tally tally;
+  absl::Status status = model::Run(program, tally);
+  EXPECT_EQ(tally["fault: kill"], 1);
+  return status;
+}
+
+TEST(RandomPrograms, AFaultExcusesNoHangAndNoBrokenContract) {
+  Step step = {.script = ScriptOf(Both({.op = Op::kAllReduce}, F32({2})))};
+  EXPECT_EQ(RunBesideAKill(step), absl::OkStatus());
+  EXPECT_TRUE(Finds(
+      RunBesideAKill(step, {{Fault::Kind::kDelay, 1, 6, absl::Minutes(11)}}),
+      "time ran out"));
+  step.odd_rank = 1;
+  step.odd_script = ScriptOf(Both({.op = Op::kSendRecv}, F32({2})));
+  EXPECT_TRUE(Finds(RunBesideAKill(step), "deadlock, in a cycle"));
+  step.odd_script = ScriptOf(Both({.op = Op::kAllReduce}, F32({64})));
+  step.mode.check = false;
+  EXPECT_TRUE(Finds(RunBesideAKill(step), "contract is broken"));
+}
+
+absl::Status RunOnTwo(const Step& step) {
+  Tally tally;
+  return model::Run(
+      {.groups = {{0, 1}}, .steps = {step}, .options = {.seed = 0}}, tally);
+}
+
+TEST(RandomPrograms, AMistakeWithinOneOperationIsJudged) {
+  const Call gather = Both({.op = Op::kGather}, 1);
+  const Call sum = Both({.op = Op::kAllReduce}, F32({2}));
+  const Step good = MistakeOf(gather, Both(gather, 5), 1);
+  const Step roots =
+      MistakeOf(gather, Both({.op = Op::kGather, .root = 1}, 1), 1);
+  const Step shapes = MistakeOf(sum, Both(sum, F32({3})), 1);
+  // Each passes, and fails once rank 1 makes another call than the model
+  // thinks.
+  const auto with = [](Step step, std::shared_ptr<const Script> odd_script) {
+    EXPECT_EQ(RunOnTwo(step), absl::OkStatus());
+    step.odd_script = std::move(odd_script);
+    return RunOnTwo(step);
+  };
+  EXPECT_TRUE(Finds(with(good, ScriptOf(Both(gather, 7))), "is 7 "));
+  EXPECT_TRUE(Finds(with(good, roots.odd_script), "results, got FAILED_PRE"));
+  EXPECT_TRUE(Finds(with(roots, roots.script), "expected a mismatch, got OK"));
+  EXPECT_TRUE(
+      Finds(with(shapes, shapes.script), "expected a mismatch, got OK"));
+}
+
+// Keeps memory that is in no tree, as a leak of staging would.
+class HoardingScript final : public Script {
+ public:
+  HoardingScript() : Script({.name = "Hoard"}) {}
+
+  Role RoleOf(int) const override { return {.chooses_memory = false}; }
+
+  absl::StatusOr<std::vector<Tree>> Invoke(
+      Communicator& comm, const std::vector<Tree>&, Random&,
+      const InvokeOptions&) const override {
+    if (comm.rank() == 1) {
+      TC_ASSIGN_OR_RETURN(hoard_, comm.device().Allocate(100));
+    }
+    return std::vector<Tree>();
+  }
+
+ private:
+  mutable Buffer hoard_;
+};
+
+TEST(RandomPrograms, ALeakOutsideAnyTreeIsFound) {
+  EXPECT_TRUE(Finds(RunOnTwo({.script = std::make_shared<HoardingScript>()}),
+                    "world rank 1 leaked 100 bytes"));
 }
 
 bool ParseFlag(std::string_view text) {

@@ -4,9 +4,11 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "treecomm/core/base/annotate.h"
 #include "treecomm/core/base/status_macros.h"
@@ -29,7 +31,6 @@ struct Log {
   const Program& program;
   Tally& tally;
   std::vector<Record> records;
-  std::vector<std::weak_ptr<const void>> memory = {};
   absl::Status first_failure = {};  // That closed a communicator.
 };
 
@@ -43,12 +44,29 @@ std::string NameOf(const Program& program, size_t index) {
                       program.groups[step.group].size(), " ranks");
 }
 
+// The owners of a rank's tensors. While they are watched, the device counts
+// their memory as in use.
+using Owners = std::vector<std::weak_ptr<const void>>;
+
+// Whether a fault can lead to this error. None makes ranks wait for each other
+// or post transfers that differ, and only an impatient run can time out.
+bool CanComeOfAFault(const absl::Status& status, const Program& program) {
+  const auto says = [&](std::string_view words) {
+    return absl::StrContains(status.message(), words);
+  };
+  return (absl::IsAborted(status) || absl::IsDeadlineExceeded(status)) &&
+         !says("deadlock, in a cycle") &&
+         !says("the transport's contract is broken") &&
+         (program.impatient || !says("time ran out"));
+}
+
 // One rank's way through the program. Its errors are findings; those of
 // treecomm go to Failed.
 class Player {
  public:
-  Player(Communicator& world, Log& log)
+  Player(Communicator& world, Log& log, Owners& owners)
       : log_(log),
+        owners_(owners),
         world_rank_(world.rank()),
         random_(absl::StrCat(*log.program.options.seed, "/", world.rank())) {
     comms_.emplace(0, std::move(world));
@@ -115,7 +133,7 @@ class Player {
     for (const Tree& tree : trial.trees()) {
       for (const Leaf& leaf : tree.leaves()) {
         const auto* tensor = leaf.get_if<Tensor>();
-        if (tensor != nullptr) log_.memory.emplace_back(tensor->owner());
+        if (tensor != nullptr) owners_.emplace_back(tensor->owner());
       }
     }
     const Step& step = log_.program.steps[index];
@@ -125,11 +143,7 @@ class Player {
         (status.ok() || comm.status().ok())) {
       record.codes.insert(status.code());
       ++log_.tally["mistake: " + absl::StatusCodeToString(status.code())];
-      if (step.script->traits().name != step.odd_script->traits().name &&
-          !absl::IsFailedPrecondition(status)) {
-        return absl::InternalError("expected a mismatch, got " +
-                                   status.ToString());
-      }
+      TC_RETURN_IF_ERROR(JudgeMistake(step, trial, comm, status));
       return trial.CheckUnwritten(/*but_for_out=*/status.ok());
     }
     if (!status.ok()) {
@@ -151,9 +165,40 @@ class Player {
     return absl::OkStatus();
   }
 
+  // `status` is OK, or has left the communicator usable.
+  absl::Status JudgeMistake(const Step& step, const Trial& trial,
+                            Communicator& comm, const absl::Status& status) {
+    const auto expected = [&](std::string_view what) {
+      return absl::InternalError(
+          absl::StrCat("expected ", what, ", got ", status.ToString()));
+    };
+    const bool mismatch = absl::IsFailedPrecondition(status);
+    if (step.must_mismatch) {
+      return mismatch ? absl::OkStatus() : expected("a mismatch");
+    }
+    if (step.joint_script == nullptr) {
+      ++log_.tally["mistake that the model cannot judge"];
+      return status.ok() || mismatch || absl::IsInvalidArgument(status)
+                 ? absl::OkStatus()
+                 : expected("results or a refusal");
+    }
+    if (mismatch && step.mode.out != Out::kNone) return absl::OkStatus();
+    const std::vector<Value> results =
+        step.joint_script->RoleOf(comm.rank()).results;
+    if (!status.ok() || trial.results().size() != results.size()) {
+      return expected(absl::StrCat(results.size(), " results"));
+    }
+    for (size_t i = 0; i < results.size(); ++i) {
+      TC_ASSIGN_OR_RETURN(const Value value, Read(comm, trial.results()[i]));
+      const std::string difference = Difference(value, results[i]);
+      if (!difference.empty()) return absl::InternalError(difference);
+    }
+    ++log_.tally["mistake that makes a good call"];
+    return absl::OkStatus();
+  }
+
   absl::Status Failed(const Communicator& comm, const absl::Status& status) {
-    if (comm.status().ok() ||
-        !(absl::IsAborted(status) || absl::IsDeadlineExceeded(status))) {
+    if (comm.status().ok() || !CanComeOfAFault(status, log_.program)) {
       return absl::InternalError("no fault explains " + status.ToString());
     }
     failed_ = true;
@@ -163,6 +208,7 @@ class Player {
   }
 
   Log& log_;
+  Owners& owners_;
   int world_rank_;
   Random random_;
   std::map<int, Communicator> comms_;  // By group.
@@ -201,14 +247,17 @@ absl::Status Run(const Program& program, Tally& tally) {
       static_cast<int>(program.groups[0].size()),
       [&](Communicator& world) {
         const std::string rank = absl::StrCat("world rank ", world.rank());
-        Player player(world, log);
-        if (const absl::Status found = player.Play(); !found.ok()) {
-          finding.Update(Annotate(rank, found));
+        Owners owners;
+        absl::Status found = Player(world, log, owners).Play();
+        if (!std::all_of(owners.begin(), owners.end(),
+                         [](const auto& owner) { return owner.expired(); })) {
+          found.Update(
+              absl::InternalError("the memory of a tensor outlived the run"));
         }
+        if (!found.ok()) finding.Update(Annotate(rank, found));
         return absl::OkStatus();
       },
       options));
-  TC_RETURN_IF_ERROR(finding);
 
   bool harmed = false;
   for (const Fault& fault : report.faults) {
@@ -217,6 +266,7 @@ absl::Status Run(const Program& program, Tally& tally) {
     ++tally[absl::StrCat("fault: ", kNames[static_cast<int>(fault.kind)])];
     harmed |= fault.kind != Fault::Kind::kDelay || program.impatient;
   }
+  TC_RETURN_IF_ERROR(finding);
   if (!harmed && !log.first_failure.ok()) {
     return Annotate("no fault explains it", log.first_failure);
   }
@@ -226,9 +276,11 @@ absl::Status Run(const Program& program, Tally& tally) {
         JudgeTogether(step, program.groups[step.group].size(), log.records[i]);
     if (!found.ok()) return Annotate(NameOf(program, i), found);
   }
-  if (!std::all_of(log.memory.begin(), log.memory.end(),
-                   [](const auto& owner) { return owner.expired(); })) {
-    return absl::InternalError("the memory of a tensor outlived the run");
+  for (size_t rank = 0; rank < report.bytes_in_use.size(); ++rank) {
+    if (report.bytes_in_use[rank] == 0) continue;
+    return absl::InternalError(absl::StrCat("world rank ", rank, " leaked ",
+                                            report.bytes_in_use[rank],
+                                            " bytes of its device"));
   }
   return absl::OkStatus();
 }

@@ -19,7 +19,8 @@ namespace treecomm::model {
 using Tally = std::map<std::string, int64_t>;
 
 // OK if every call gave the right results, or an error that a mistake or a
-// fault explains; if no input was written; and if no tensor outlived the run.
+// fault explains; if no input was written; and if no tensor, and no other
+// memory of a device, outlived the run. No fault explains a hang.
 absl::Status Run(const Program& program, Tally& tally);
 
 }  // namespace treecomm::model
