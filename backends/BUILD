@@ -16,7 +16,7 @@ tc_library(
 tc_library(
     name = "world_api",
     hdrs = ["world.h"],
-    visibility = ["//:__subpackages__"],
+    visibility = ["//visibility:public"],
     deps = [
         "//core",
         "@abseil-cpp//absl/functional:function_ref",

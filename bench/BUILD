@@ -23,7 +23,7 @@ tc_binary(
 tc_library(
     name = "collectives_main",
     srcs = ["collectives.cc"],
-    visibility = ["//:__subpackages__"],
+    visibility = ["//visibility:public"],
     deps = [
         "//backends:world_api",
         "//bench/harness",

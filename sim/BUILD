@@ -41,6 +41,16 @@ tc_library(
     srcs = ["world.cc"],
     visibility = ["//:__subpackages__"],
     deps = [
+        ":sim_world",
+        "//backends:world_api",
+    ],
+)
+
+tc_library(
+    name = "sim_world",
+    hdrs = ["sim_world.h"],
+    visibility = ["//:__subpackages__"],
+    deps = [
         ":sim",
         "//backends:world_api",
     ],

@@ -23,7 +23,7 @@ tc_library(
         "//core/backend",
         "//core/base",
         "//core/runtime",
-        "//sim",
+        "//sim:sim_world",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings",

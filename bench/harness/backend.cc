@@ -8,30 +8,14 @@
 #include "absl/strings/str_cat.h"
 #include "treecomm/bench/harness/with_mpi.h"
 #include "treecomm/core/base/status_macros.h"
-#include "treecomm/sim/simulator.h"
+#include "treecomm/sim/sim_world.h"
 
 namespace treecomm::bench {
-namespace {
-
-// The simulator without its audit, which would add a round to prepared calls.
-class UnauditedSim final : public World {
- public:
-  std::string_view backend() const override { return "sim"; }
-  int default_ranks() const override { return 2; }
-  int max_ranks() const override { return kMaxSimulatedRanks; }
-  bool has_rank_zero() const override { return true; }
-
-  absl::Status Run(RankFunction function, const RunOptions& options) override {
-    return Simulate(options.ranks == 0 ? default_ranks() : options.ranks,
-                    function,
-                    {.communicator = options.communicator, .audit = false});
-  }
-};
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<World>> OpenBackend(std::string_view name) {
-  if (name == "sim") return std::make_unique<UnauditedSim>();
+  // An audit would add a round to prepared calls.
+  if (name == "sim")
+    return std::make_unique<internal::SimWorld>(/*audit=*/false);
   if (name == "mpi") return OpenMpi();
   TC_ASSIGN_OR_RETURN(std::unique_ptr<World> world, OpenWorld());
   if (!name.empty() && name != world->backend()) {

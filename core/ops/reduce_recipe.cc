@@ -31,8 +31,7 @@ uint32_t BackendDTypes(Summation summation, const TransportTraits& traits) {
   for (int i = 0; i < kNumDTypes; ++i) {
     const auto dtype = static_cast<DType>(i);
     const bool half = dtype == DType::kF16 || dtype == DType::kBF16;
-    if (IsInteger(dtype) || dtype == DType::kF32 || dtype == DType::kF64 ||
-        (half && summation == Summation::kFastHalves)) {
+    if (BackendMayAdd(dtype) || (half && summation == Summation::kFastHalves)) {
       allowed |= 1U << i;
     }
   }

@@ -110,7 +110,7 @@ absl::StatusOr<Dispatched> RunScatter(Call& call, const Tree& tree,
   const bool is_root = call.rank() == options.root;
   absl::StatusOr<SplitRoute*> planned = nullptr;
   proposal.verdict =
-      options.check
+      options.check || call.prepares()
           ? CheckOptions(options, call.size())
           : absl::InvalidArgumentError(
                 "Scatter cannot skip the check, which tells the other "

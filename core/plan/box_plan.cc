@@ -360,9 +360,7 @@ class Planner {
   bool BackendSums() const {
     const Geometry& g = *g_;
     if (!g.aligned || g.reduce_op != ReduceOp::kSum || g.copies.size() != 1 ||
-        std::ssize(g.group) != topology_.size ||
-        !(IsInteger(dtype_) || dtype_ == DType::kF32 ||
-          dtype_ == DType::kF64) ||
+        std::ssize(g.group) != topology_.size || !BackendMayAdd(dtype_) ||
         (topology_.traits.summable_dtypes >> static_cast<int>(dtype_) & 1) ==
             0) {
       return false;

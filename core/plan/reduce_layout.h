@@ -16,6 +16,11 @@ namespace treecomm::internal {
 // A tree up to this size is gathered whole, and reduced by every rank.
 inline constexpr int64_t kSmallReductionBytes = int64_t{64} << 10;
 
+// Whether a backend's own sum is as accurate as treecomm's.
+constexpr bool BackendMayAdd(DType dtype) {
+  return IsInteger(dtype) || dtype == DType::kF32 || dtype == DType::kF64;
+}
+
 struct ReduceTensor {
   DType dtype;
   ReduceOp op;

@@ -28,6 +28,7 @@ def test_quickstart(capsys):
     runpy.run_path(str(path))
     (promised,) = re.findall(r"print\(.*\)  # (.*)", path.read_text())
     assert capsys.readouterr().out == promised + "\n"
+    assert f"```python\n{path.read_text()}```" in (ROOT / "README.md").read_text()
 
 
 def test_training_matches_one_process_on_simulated_ranks(capsys):
