@@ -15,6 +15,7 @@
 #include "treecomm/backends/nccl/nccl_transport.h"
 #include "treecomm/backends/nccl/startup.h"
 #include "treecomm/core/base/status_macros.h"
+#include "treecomm/core/runtime/context.h"
 
 namespace treecomm::internal::gpu {
 namespace {
@@ -51,8 +52,15 @@ void RunRank(std::shared_ptr<WatchedComm>& comm, World::RankFunction function,
   {
     absl::StatusOr<Communicator> communicator = MakeCommunicator(comm, options);
     status.Update(communicator.status());
-    if (status.ok()) status = function(*communicator);
-    if (status.ok() && comm->status().ok()) {
+    std::weak_ptr<Context> context;
+    if (status.ok()) {
+      context = CommunicatorAccess::context(*communicator);
+      status = function(*communicator);
+    }
+    // A failure after the function's last call is one that it has not seen.
+    const std::shared_ptr<Context> alive = context.lock();
+    const bool unseen = alive != nullptr && !alive->link.closed();
+    if (status.ok() && (unseen || comm->status().ok())) {
       status = comm->Await(StartCall(options.timeout));
     }
     report(NameRank(comm->rank(), status));
