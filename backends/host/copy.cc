@@ -22,9 +22,9 @@ constexpr int64_t kVectorBytes = 16;
 constexpr int64_t kCacheLineBytes = 64;
 // What a transposition works on at a time.
 constexpr int64_t kTileBytes = int64_t{16} << 10;
-constexpr int64_t kLongRunBytes = 4096;
+constexpr int64_t kLongRunBytes = 1024;
 // More than the share of the caches that a core can count on.
-constexpr int64_t kStreamedBytes = int64_t{24} << 20;
+constexpr int64_t kStreamedBytes = int64_t{8} << 20;
 // Fewer steps than this make a poor inner loop.
 constexpr int64_t kShortDim = 8;
 
@@ -321,8 +321,10 @@ HWY_NOINLINE void CopyAnyStrided(const Copy& copy,
   }
 }
 
-// Writes past the caches, which spares reading the destination first.
-void StreamRun(const std::byte* src, std::byte* dst, int64_t bytes) {
+// Writes past the caches, which spares reading the destination first. The
+// hardware cannot foresee the next run, which is `ahead` bytes on.
+void StreamRun(const std::byte* src, std::byte* dst, int64_t bytes,
+               int64_t ahead) {
   const auto head =
       static_cast<int64_t>(-reinterpret_cast<uintptr_t>(dst) % kCacheLineBytes);
   std::memcpy(dst, src, head);
@@ -330,6 +332,7 @@ void StreamRun(const std::byte* src, std::byte* dst, int64_t bytes) {
   const auto lanes = static_cast<int64_t>(Lanes(tag));
   int64_t at = head;
   for (; at + kCacheLineBytes <= bytes; at += kCacheLineBytes) {
+    if (ahead != 0) hwy::Prefetch(src + at + ahead);
 #pragma GCC unroll 4
     for (int64_t i = 0; i < kCacheLineBytes; i += lanes) {
       Stream(LoadU(tag, reinterpret_cast<const uint8_t*>(src + at + i)), tag,
@@ -339,16 +342,33 @@ void StreamRun(const std::byte* src, std::byte* dst, int64_t bytes) {
   std::memcpy(dst + at, src + at, bytes - at);
 }
 
+void StreamRuns(const std::byte* src, std::byte* dst, int64_t bytes,
+                absl::Span<const CopyDim> dims) {
+  if (dims.empty()) return StreamRun(src, dst, bytes, 0);
+  const auto [size, src_stride, dst_stride] = dims[0];
+  for (int64_t i = 0; i < size; ++i) {
+    if (dims.size() > 1) {
+      StreamRuns(src + i * src_stride, dst + i * dst_stride, bytes,
+                 dims.subspan(1));
+    } else {
+      StreamRun(src + i * src_stride, dst + i * dst_stride, bytes,
+                i + 1 < size && bytes <= kTileBytes ? src_stride : 0);
+    }
+  }
+}
+
 // memcpy streams a run that the caches could not hold, but it cannot know that
 // many runs together are as much.
 void CopyLongRuns(const CopyBatch& batch, int64_t total_bytes) {
   const bool streams = HWY_ARCH_X86 && total_bytes >= kStreamedBytes;
   for (const Copy& copy : batch.copies()) {
-    if (copy.num_dims != 0 || copy.run_bytes < kLongRunBytes) continue;
+    if (copy.run_bytes < kLongRunBytes) continue;
     if (streams) {
-      StreamRun(copy.src, copy.dst, copy.run_bytes);
-    } else {
+      StreamRuns(copy.src, copy.dst, copy.run_bytes, batch.dims(copy));
+    } else if (copy.num_dims == 0) {
       std::memcpy(copy.dst, copy.src, copy.run_bytes);
+    } else {
+      CopyAnyStrided(copy, batch.dims(copy));
     }
   }
   if (streams) hwy::FlushStream();
@@ -359,12 +379,14 @@ void CopyLongRuns(const CopyBatch& batch, int64_t total_bytes) {
 void RunOnHost(const CopyBatch& batch) {
   int64_t long_runs = 0;
   for (const Copy& copy : batch.copies()) {
-    if (copy.num_dims != 0) [[unlikely]] {
-      CopyAnyStrided(copy, batch.dims(copy));
-    } else if (copy.run_bytes < kLongRunBytes) {
+    if (copy.run_bytes >= kLongRunBytes) {
+      int64_t bytes = copy.run_bytes;
+      for (const CopyDim& dim : batch.dims(copy)) bytes *= dim.size;
+      long_runs += bytes;
+    } else if (copy.num_dims == 0) [[likely]] {
       CopyRun(copy.src, copy.dst, copy.run_bytes);
     } else {
-      long_runs += copy.run_bytes;
+      CopyAnyStrided(copy, batch.dims(copy));
     }
   }
   if (long_runs > 0) CopyLongRuns(batch, long_runs);

@@ -154,6 +154,12 @@ TEST_F(HostCopy, StreamsABatchThatPassesTheCaches) {
   EXPECT_EQ(std::memcmp(actual.data(), expected.data(), actual.size()), 0);
 }
 
+TEST_F(HostCopy, StreamsTheRowsOfALargeBox) {
+  const std::vector<int64_t> sizes = {3, 200, 1001};
+  Check(sizes, 16, Place(sizes, 16, {2, 0, 1}, false, false),
+        Place(sizes, 16, {2, 1, 0}, false, false));
+}
+
 TEST_F(HostCopy, PermutesManyDims) {
   const std::vector<int64_t> sizes(14, 2);
   Check(sizes, 2, Place(sizes, 2, AnyOrder(sizes.size()), false, false),

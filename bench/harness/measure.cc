@@ -56,11 +56,15 @@ int64_t NewBytes(const Tree& input, const Trees& results) {
 absl::Status CountRoundsAndMemory(Communicator& comm, const Job& job,
                                   Measurement& measurement) {
   Trees results;
+  comm.device().ReleaseUnusedMemory();  // The peak starts over, at the inputs.
+  const std::optional<HostMemoryStats> inputs =
+      GetHostMemoryStats(comm.device());
   TC_RETURN_IF_ERROR(job.run(&results));
   const std::optional<HostMemoryStats> memory =
       GetHostMemoryStats(comm.device());
   TC_RETURN_IF_ERROR(Check(comm, job, results));
-  const int64_t peak = memory ? memory->peak_bytes_in_use : 0;
+  const int64_t peak =
+      memory && inputs ? memory->peak_bytes_in_use - inputs->bytes_in_use : 0;
   const int64_t beside = peak - NewBytes(job.input, results);
   results.clear();
 

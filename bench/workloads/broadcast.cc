@@ -23,7 +23,7 @@ absl::StatusOr<Job> BroadcastJob(Communicator& comm, const Tree& spec,
   Job job = {.pattern = Pattern::kBroadcast};
   if (const Tree& mine = comm.rank() == 0 ? spec : others; !mine.is_null()) {
     TC_ASSIGN_OR_RETURN(const Tree values, RandomBits(mine, comm.rank()));
-    TC_ASSIGN_OR_RETURN(job.input, ToDevice(comm, values));
+    TC_ASSIGN_OR_RETURN(job.input, InDeviceMemory(comm, values));
   }
   job.run = [&comm, input = job.input](Trees* results) {
     return Deliver(Broadcast(comm, input), results);

@@ -24,7 +24,7 @@ absl::StatusOr<Job> GatherJob(Communicator& comm,
   Job job = {.pattern = Pattern::kAllGather};
   TC_ASSIGN_OR_RETURN(const Tree values,
                       RandomBits(specs[comm.rank()], comm.rank()));
-  TC_ASSIGN_OR_RETURN(job.input, ToDevice(comm, values));
+  TC_ASSIGN_OR_RETURN(job.input, InDeviceMemory(comm, values));
   job.run = [&comm, input = job.input](Trees* results) {
     absl::StatusOr<Trees> all = AllGather(comm, input);
     if (!all.ok()) return all.status();

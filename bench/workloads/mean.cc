@@ -18,7 +18,7 @@ absl::StatusOr<Job> MeanJob(Communicator& comm, const Tree& spec) {
   Job job = {.pattern = Pattern::kAllReduce};
   TC_ASSIGN_OR_RETURN(const Tree values,
                       Summands(spec, comm.rank(), comm.size()));
-  TC_ASSIGN_OR_RETURN(job.input, ToDevice(comm, values));
+  TC_ASSIGN_OR_RETURN(job.input, InDeviceMemory(comm, values));
   const ReduceOptions mean = {.op = ReduceOp::kMean};
   job.run = [&comm, input = job.input, mean](Trees* results) {
     return Deliver(AllReduce(comm, input, mean), results);

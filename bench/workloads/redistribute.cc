@@ -48,7 +48,7 @@ absl::StatusOr<Tree> OwnRows(Communicator& comm, const Tree& spec,
         }
         return copy;
       }));
-  return ToDevice(comm, copies);
+  return InDeviceMemory(comm, copies);
 }
 
 absl::StatusOr<Trees> OneTree(absl::StatusOr<Tree> tree) {
@@ -119,7 +119,7 @@ absl::StatusOr<Job> Sequence(Communicator& comm, int shrink) {
                                 {"positions", Spec(DType::kI64, {length})}});
   Job job = RowsToWhole(comm, spec, BalancedPart);
   TC_ASSIGN_OR_RETURN(const Tree whole, RandomBits(spec, 0));
-  TC_ASSIGN_OR_RETURN(job.input, ToDevice(comm, whole));
+  TC_ASSIGN_OR_RETURN(job.input, InDeviceMemory(comm, whole));
   job.run = [&comm, input = job.input](Trees* results) -> absl::Status {
     TC_ASSIGN_OR_RETURN(const Dispatched part, Dispatch(comm, input));
     return Deliver(Undispatch(comm, part.local, part.split), results);
@@ -213,7 +213,7 @@ absl::StatusOr<Job> PartialToRows(Communicator& comm, int shrink) {
   };
   TC_ASSIGN_OR_RETURN(const Tree values,
                       Summands(spec, comm.rank(), comm.size()));
-  TC_ASSIGN_OR_RETURN(const Tree input, ToDevice(comm, values));
+  TC_ASSIGN_OR_RETURN(const Tree input, InDeviceMemory(comm, values));
   return WithReshard(comm, std::move(job), input, Partial{}, Shard{0});
 }
 

@@ -121,6 +121,18 @@ absl::StatusOr<Tree> MapTensors(
   return tree.WithLeaves(std::move(leaves));
 }
 
+absl::StatusOr<Tree> InDeviceMemory(Communicator& comm, const Tree& tree) {
+  if (!comm.location().is_host()) return ToDevice(comm, tree);
+  return MapTensors(tree, [&](const Tensor& tensor) -> absl::StatusOr<Tensor> {
+    if (tensor.num_bytes() == 0 || !tensor.is_contiguous()) return tensor;
+    TC_ASSIGN_OR_RETURN(const Buffer buffer,
+                        comm.device().Allocate(tensor.num_bytes()));
+    std::memcpy(buffer.get(), tensor.data(), tensor.num_bytes());
+    return Tensor::Wrap(buffer.get(), tensor.dtype(), tensor.shape(),
+                        {.owner = buffer});
+  });
+}
+
 absl::StatusOr<Tree> RandomBits(const Tree& spec, int seed) {
   return Fill(spec, [=](const Tensor& tensor, uint64_t leaf) {
     const uint64_t mask =

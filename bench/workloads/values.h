@@ -47,6 +47,10 @@ absl::StatusOr<Tree> Multiples(const Tree& spec, int factor);
 // An error that names the first leaf in which two host trees differ.
 absl::Status ExpectSame(const Tree& actual, const Tree& expected);
 
+// Each tensor in an allocation of its own on the communicator's device, which
+// is the memory that the baselines use too.
+absl::StatusOr<Tree> InDeviceMemory(Communicator& comm, const Tree& tree);
+
 }  // namespace treecomm::bench
 
 #endif  // TREECOMM_BENCH_WORKLOADS_VALUES_H_

@@ -202,7 +202,9 @@ class Executor::Pass {
                                Bind(message.dst, false, e_.after_)});
     }
     for (const Fold& fold : round.folds) AddFold(fold);
-    if (with_moves) AddMoves(e_.after_);
+    // On a GPU they would hold up the transfers.
+    if (with_moves)
+      AddMoves(call_.location().is_host() ? e_.before_ : e_.after_);
     TC_RETURN_IF_ERROR(Emit("pack", e_.before_));
     TC_RETURN_IF_ERROR(EmitTransfers());
     TC_RETURN_IF_ERROR(Emit("unpack", e_.after_));
