@@ -450,6 +450,17 @@ TEST_F(Backend, OneThreadsErrorReleasesTheOthers) {
   EXPECT_ERROR(status, absl::StatusCode::kNotFound, "rank 1: no data");
 }
 
+TEST_F(Backend, OneThreadsErrorReleasesThoseInASplit) {
+  std::optional<Communicator> kept;
+  const absl::Status status = RunOnGpus({}, [&](Communicator& comm) {
+    TC_ASSIGN_OR_RETURN(std::optional<Communicator> child, Split(comm, 0));
+    if (comm.rank() == 0) return Barrier(*child);
+    kept = std::move(child);
+    return absl::NotFoundError("no data");
+  });
+  EXPECT_ERROR(status, absl::StatusCode::kNotFound, "rank 1: no data");
+}
+
 // Uses every call that the backend makes.
 absl::Status RunEverything(NcclStandIn& stand_in) {
   void* streams[] = {*stand_in.CreateStream(0), *stand_in.CreateStream(1)};

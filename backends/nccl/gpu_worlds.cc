@@ -79,7 +79,7 @@ class Threads {
     changed_.notify_all();
   }
 
-  // After an error and then `grace`, aborts the communicators.
+  // After an error and then `grace`, aborts the communicators and their splits.
   absl::Status Run(std::vector<std::shared_ptr<WatchedComm>>& comms,
                    std::chrono::seconds grace,
                    absl::FunctionRef<void(int)> function) {
@@ -102,7 +102,7 @@ class Threads {
     const absl::Status reason = absl::AbortedError(first_error_.message());
     lock.unlock();
     for (size_t rank = 0; !ended && rank < weak.size(); ++rank) {
-      if (auto comm = weak[rank].lock()) comm->Fail(reason).IgnoreError();
+      if (auto comm = weak[rank].lock()) comm->FailFamily(reason);
     }
     for (std::thread& thread : threads) thread.join();
     return first_error_;

@@ -188,12 +188,33 @@ class WatchedComm::State {
   std::vector<std::shared_ptr<const void>> abandoned_;
 };
 
+struct WatchedComm::Family {
+  void Add(const std::shared_ptr<State>& state) {
+    const std::lock_guard lock(mutex);
+    std::erase_if(members, [](const auto& member) { return member.expired(); });
+    members.push_back(state);
+  }
+
+  std::mutex mutex;
+  std::vector<std::weak_ptr<State>> members;
+};
+
 WatchedComm::WatchedComm(std::shared_ptr<GpuDevice> device, int rank, int size)
     : device_(std::move(device)),
       rank_(rank),
       size_(size),
       state_(std::make_shared<State>(device_->vendor(), device_->gpu())),
-      watchdog_([state = state_] { state->Watch(); }) {}
+      family_(std::make_shared<Family>()),
+      watchdog_([state = state_] { state->Watch(); }) {
+  family_->Add(state_);
+}
+
+void WatchedComm::FailFamily(const absl::Status& reason) {
+  const std::lock_guard lock(family_->mutex);
+  for (const std::weak_ptr<State>& member : family_->members) {
+    if (const auto state = member.lock()) state->Fail(reason).IgnoreError();
+  }
+}
 
 WatchedComm::~WatchedComm() {
   state_->Drain();
@@ -270,6 +291,8 @@ absl::StatusOr<std::shared_ptr<WatchedComm>> WatchedComm::Split(
 
   auto child = std::make_shared<WatchedComm>(device_, key,
                                              static_cast<int>(group.size()));
+  child->family_ = family_;
+  family_->Add(child->state_);
   State& state = *child->state_;
   const absl::Status opened = child->Exclusively([&] {
     state.handle = std::exchange(handle, nullptr);
@@ -278,6 +301,7 @@ absl::StatusOr<std::shared_ptr<WatchedComm>> WatchedComm::Split(
   });
   if (handle != nullptr) state.vendor.nccl->Abort(handle);
   if (!opened.ok()) return Fail(opened);
+  TC_RETURN_IF_ERROR(status());  // FailFamily may have come before the child.
   if (members.empty()) return nullptr;
   return child;
 }

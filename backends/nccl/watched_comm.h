@@ -54,6 +54,8 @@ class WatchedComm {
 
   // Returns the first failure, and has the watchdog abort.
   absl::Status Fail(const absl::Status& reason);
+  // Fails all that were split from the same first communicator too.
+  void FailFamily(const absl::Status& reason);
   // OK until a failure has been noticed.
   absl::Status status() const;
   // `callback` runs on whichever thread fails first. It may be null.
@@ -64,6 +66,7 @@ class WatchedComm {
 
  private:
   class State;
+  struct Family;
 
   // Runs `calls` on NCCL, alone and with the GPU current. After a failure it
   // waits for the abort, so that NCCL's thread enqueues nothing afterwards.
@@ -73,6 +76,7 @@ class WatchedComm {
   const int rank_;
   const int size_;
   const std::shared_ptr<State> state_;  // Shared with the watchdog.
+  std::shared_ptr<Family> family_;
   std::thread watchdog_;
 };
 
