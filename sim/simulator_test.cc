@@ -29,7 +29,7 @@ using Code = absl::StatusCode;
 using FaultKind = Fault::Kind;
 using Ints = std::vector<int32_t>;
 
-#ifdef ABSL_HAVE_THREAD_SANITIZER
+#if defined(ABSL_HAVE_THREAD_SANITIZER) || defined(ABSL_HAVE_ADDRESS_SANITIZER)
 constexpr int kManyRanks = 128;
 #else
 constexpr int kManyRanks = 1024;

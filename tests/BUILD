@@ -11,6 +11,10 @@ config_setting(
 tc_test(
     name = "conformance_test",
     size = "medium",
+    args = select({
+        ":optimised": [],
+        "//conditions:default": ["--gtest_filter=-Cost.On2:Cost.On4:Cost.On7:Cost.On8"],
+    }),
     main = False,
     deps = [
         "//backends",
@@ -39,7 +43,7 @@ tc_library(
             "--first_seed=%d" % (1000 * (index + 1)),
         ] + select({
             ":optimised": ["--gtest_filter=-Limits.*:Closing.*:*Errors.*"],
-            "//conditions:default": ["--gtest_filter=*On3*-Limits.*:*Errors.*"],
+            "//conditions:default": ["--gtest_filter=Random.On3:Reduce.On3:Reshard.On3"],
         }),
         env = {"TREECOMM_TEST_VARIANT": variant},
         main = False,

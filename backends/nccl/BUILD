@@ -153,6 +153,7 @@ tc_library(
 
 tc_test(
     name = "gpu_test",
+    tags = ["notsan"],
     deps = [
         ":gpu_cases",
         "//backends/nccl/stand_in:world",

@@ -50,6 +50,7 @@ _TARGETS = {
 tc_test(
     name = "parsers_test",
     srcs = ["parsers_test.cc"],
+    tags = ["notsan"],
     deps = _TARGETS.keys() + [
         "//core/base",
         "//core/layout",

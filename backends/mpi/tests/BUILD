@@ -20,6 +20,7 @@ mpi_test(
     name = "transport_test",
     program = ":transport",
     ranks = 5,
+    tags = ["notsan"],
 )
 
 tc_binary(

@@ -320,6 +320,12 @@ TEST(MpiTransport, AFailedReceiveIsCancelledAndAFailedSendKeepsItsMemory) {
 }  // namespace
 }  // namespace treecomm::internal::mpi
 
+// In MPI_Init, MPICH 5.0 copies 4 KiB from a shorter address of UCX's.
+// NOLINTNEXTLINE(readability-identifier-naming): AddressSanitizer's name.
+extern "C" const char* __asan_default_suppressions() {
+  return "interceptor_via_fun:MPIDI_UCX_comm_addr_exchange\n";
+}
+
 int main(int argc, char** argv) {
   namespace mpi = treecomm::internal::mpi;
   testing::InitGoogleTest(&argc, argv);

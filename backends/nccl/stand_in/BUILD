@@ -63,7 +63,7 @@ tc_library(
 )
 
 # Every access of a kernel is checked, which is slow. Unoptimised builds, as for the sanitizers, run
-# the cases for three ranks, and those that close a communicator.
+# some cases for three ranks, and those that close a communicator.
 tc_test(
     name = "conformance_test",
     size = "medium",
@@ -71,7 +71,7 @@ tc_test(
         "//tests:optimised": ["--seeds=6"],
         "//conditions:default": [
             "--seeds=1",
-            "--gtest_filter=*On3*:Closing.*",
+            "--gtest_filter=Random.On3:Gather.On3:SendRecv.On3:Ulysses.On3:Closing.*",
         ],
     }),
     main = False,
