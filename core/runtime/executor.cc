@@ -202,9 +202,8 @@ class Executor::Pass {
                                Bind(message.dst, false, e_.after_)});
     }
     for (const Fold& fold : round.folds) AddFold(fold);
-    // On a GPU they would hold up the transfers.
-    if (with_moves)
-      AddMoves(call_.location().is_host() ? e_.before_ : e_.after_);
+    // They often read the rows that packing reads, and share its launch.
+    if (with_moves) AddMoves(e_.before_);
     TC_RETURN_IF_ERROR(Emit("pack", e_.before_));
     TC_RETURN_IF_ERROR(EmitTransfers());
     TC_RETURN_IF_ERROR(Emit("unpack", e_.after_));
