@@ -326,6 +326,10 @@ extern "C" const char* __asan_default_suppressions() {
   return "interceptor_via_fun:MPIDI_UCX_comm_addr_exchange\n";
 }
 
+// MPICH does not free all of its own tables.
+// NOLINTNEXTLINE(readability-identifier-naming): LeakSanitizer's name.
+extern "C" const char* __lsan_default_suppressions() { return "leak:libmpi\n"; }
+
 int main(int argc, char** argv) {
   namespace mpi = treecomm::internal::mpi;
   testing::InitGoogleTest(&argc, argv);
