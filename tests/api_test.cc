@@ -255,7 +255,7 @@ TEST(Api, Resharding) {
   OnTwoRanks([](Communicator& comm, float rank) {
     const Mesh line({2});
     const Layout rows(line, {Shard{0}});
-    const Layout columns(line, {Shard{1}});
+    Layout columns(line, {Shard{1}});
     const Tree whole = Matrix({0, 1, 2, 3}, {2, 2});
     const Floats column = {rank, rank + 2};
     const Tree mine = Must(Distribute(

@@ -135,7 +135,7 @@ absl::StatusOr<std::shared_ptr<Channel>> OpenChannel(MPI_Comm comm,
   }
 
   auto channel = std::make_shared<Channel>();
-  const absl::Status status = channel->Duplicate(comm, deadline);
+  absl::Status status = channel->Duplicate(comm, deadline);
   Process& process = ThisProcess();
   const std::lock_guard lock(process.mutex);
   DropClosedChannels(process);

@@ -178,7 +178,7 @@ absl::Status Agreement::Refusals(const Statement& statement) {
     if (it != reasons.end()) {
       it->second.push_back(rank);
     } else if (reasons.size() < kMaxReasons) {
-      reasons.push_back({std::move(verdict), {rank}});
+      reasons.emplace_back(std::move(verdict), std::vector{rank});
     } else {
       ++others;
     }

@@ -240,8 +240,8 @@ TEST_F(DLPack, RefusesExportsThatItCannotDescribe) {
 TEST(TensorTest, StaysReadableAfterAMove) {
   Tensor many = *Tensor::Zeros(DType::kU8, Dims(20, 1));
   const Tensor taken = std::move(many);
-  EXPECT_EQ(many.ToString(),
-            taken.ToString());  // NOLINT(bugprone-use-after-move)
+  // NOLINTNEXTLINE(bugprone-use-after-move)
+  EXPECT_EQ(many.ToString(), taken.ToString());
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
-// Runs the target that TC_FUZZ_TARGET names under libFuzzer. Generated inputs
-// take the place of a seed corpus.
+// Runs the target that TC_FUZZ_TARGET names, by default the wire's, under
+// libFuzzer. Generated inputs take the place of a seed corpus.
 
 #include <cstddef>
 #include <cstdint>
@@ -8,6 +8,10 @@
 #include <string>
 
 #include "treecomm/tests/fuzz/target.h"
+
+#ifndef TC_FUZZ_TARGET
+#define TC_FUZZ_TARGET kWire
+#endif
 
 using treecomm::fuzz::TC_FUZZ_TARGET;
 

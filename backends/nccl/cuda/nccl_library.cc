@@ -40,6 +40,7 @@ constexpr char kSoname[] = "libnccl.so.2";
 
 struct Calls {
 #define TC_DECLARE(name) decltype(&::name) name = nullptr;
+  // NOLINTNEXTLINE(readability-identifier-naming): NCCL's names.
   TC_FOR_EACH_NCCL_CALL(TC_DECLARE)
 #undef TC_DECLARE
 };

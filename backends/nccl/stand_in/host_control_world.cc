@@ -21,7 +21,7 @@ class HostControlWorld final : public World {
 
   absl::Status Run(RankFunction function, const RunOptions& options) override {
     NcclStandIn stand_in({.gpus = max_ranks(), .seed = ++runs_});
-    const absl::Status status = internal::Launch(
+    absl::Status status = internal::Launch(
         options.ranks, [&](internal::BareRank& host) -> absl::Status {
           const int gpu = host.transport->rank();
           TC_ASSIGN_OR_RETURN(

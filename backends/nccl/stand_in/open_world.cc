@@ -27,7 +27,7 @@ class StandInWorld final : public World {
   bool has_rank_zero() const override { return true; }
 
   absl::Status Run(RankFunction function, const RunOptions& options) override {
-    const absl::Status status = gpus_->Run(function, options);
+    absl::Status status = gpus_->Run(function, options);
     TC_RETURN_IF_ERROR(stand_in_->Check());
     return status;
   }
