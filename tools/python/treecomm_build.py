@@ -52,6 +52,8 @@ def build_libraries(startup_flags: list[str], arguments: list[str]) -> dict[str,
         command = [str(ROOT / "tools/bazel"), *startup_flags, "build"]
         command += [
             "--skip_incompatible_explicit_targets",
+            # pip puts nanobind under /tmp, which Bazel's sandbox would hide.
+            "--spawn_strategy=local",
             f"--build_event_json_file={events.name}",
         ]
         command += shlex.split(os.environ.get("TREECOMM_BAZEL_FLAGS", "")) + arguments
