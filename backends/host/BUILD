@@ -20,6 +20,22 @@ tc_library(
 )
 
 tc_library(
+    name = "thread_worker",
+    srcs = ["thread_worker.cc"],
+    hdrs = ["thread_worker.h"],
+    # It catches a failure to start its thread, whatever the consumer's flags.
+    copts = ["-fexceptions"],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//core/backend",
+        "//core/base",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+    ],
+)
+
+tc_library(
     name = "element",
     hdrs = ["element.h"],
     visibility = ["//:__subpackages__"],

@@ -12,10 +12,12 @@ tc_library(
         "device.h",
         "reduce_batch.h",
         "transport.h",
+        "worker.h",
     ],
     visibility = ["//core:after_backend"],
     deps = [
         "//core/tensor",
+        "@abseil-cpp//absl/functional:any_invocable",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings",

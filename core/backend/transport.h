@@ -24,6 +24,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "treecomm/core/backend/call_info.h"
+#include "treecomm/core/backend/worker.h"
 #include "treecomm/core/tensor/dtype.h"
 
 namespace treecomm {
@@ -131,6 +132,11 @@ class Transport {
   // Hands over the memory of a batch that failed. A transport that could not
   // cancel all of it keeps `memory` for as long as it may be touched.
   virtual void Abandon(std::shared_ptr<const void> memory) { memory.reset(); }
+
+  // What runs asynchronous calls, and so calls this transport, maybe from a
+  // thread of its own. Asked for once, at the first such call. Without one,
+  // their work runs at the call.
+  virtual std::unique_ptr<Worker> CreateWorker() { return nullptr; }
 };
 
 }  // namespace treecomm
