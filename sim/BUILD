@@ -94,7 +94,7 @@ tc_library(
         "instrumented.h",
         "options.h",
     ],
-    visibility = ["//tools/explain:__pkg__"],
+    visibility = ["//explain:__pkg__"],
     deps = [
         ":cost_model",
         ":transport",

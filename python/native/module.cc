@@ -4,14 +4,14 @@
 #include <string_view>
 #include <utility>
 
+#include "treecomm/explain/explain.h"
+#include "treecomm/explain/notation.h"
+#include "treecomm/explain/report.h"
 #include "treecomm/python/native/arguments.h"
 #include "treecomm/python/native/backends.h"
 #include "treecomm/python/native/invocation.h"
 #include "treecomm/python/native/layouts.h"
 #include "treecomm/python/native/trees.h"
-#include "treecomm/tools/explain/explain.h"
-#include "treecomm/tools/explain/notation.h"
-#include "treecomm/tools/explain/report.h"
 
 namespace treecomm::python {
 namespace {

@@ -5,7 +5,7 @@ _TARGETS = {
     "notation": [
         "//core/base",
         "//core/layout",
-        "//tools/explain:notation",
+        "//explain:notation",
     ],
     "safetensors": [
         "//tools/safetensors",
@@ -56,7 +56,7 @@ tc_test(
         "//core/layout",
         "//core/runtime",
         "//core/tree",
-        "//tools/explain:notation",
+        "//explain:notation",
         "//tools/safetensors",
         "//tools/safetensors:test_file",
         "@abseil-cpp//absl/base:config",

@@ -1,6 +1,6 @@
 // The notation of layouts and shapes. Each input goes to all of its parsers.
 
-#include "treecomm/tools/explain/notation.h"
+#include "treecomm/explain/notation.h"
 
 #include <algorithm>
 #include <string>
@@ -13,6 +13,7 @@
 #include "treecomm/core/base/limits.h"
 #include "treecomm/core/base/status_macros.h"
 #include "treecomm/core/layout/assignment.h"
+#include "treecomm/explain/tensor_notation.h"
 #include "treecomm/tests/fuzz/target.h"
 
 namespace treecomm::fuzz {

@@ -18,8 +18,9 @@
 #include "treecomm/core/runtime/slot.h"
 #include "treecomm/core/tree/structure_codec.h"
 #include "treecomm/core/tree/tree_access.h"
+#include "treecomm/explain/notation.h"
+#include "treecomm/explain/tensor_notation.h"
 #include "treecomm/tests/fuzz/target.h"
-#include "treecomm/tools/explain/notation.h"
 #include "treecomm/tools/safetensors/header.h"
 #include "treecomm/tools/safetensors/test_file.h"
 

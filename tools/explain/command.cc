@@ -14,9 +14,10 @@
 #include "treecomm/core/base/annotate.h"
 #include "treecomm/core/base/limits.h"
 #include "treecomm/core/base/status_macros.h"
-#include "treecomm/tools/explain/explain.h"
-#include "treecomm/tools/explain/notation.h"
-#include "treecomm/tools/explain/report.h"
+#include "treecomm/explain/explain.h"
+#include "treecomm/explain/notation.h"
+#include "treecomm/explain/report.h"
+#include "treecomm/explain/tensor_notation.h"
 #include "treecomm/tools/safetensors/file.h"
 
 namespace treecomm::explain {

@@ -1,12 +1,12 @@
 // Presents an Explanation. Both forms stay small at any number of ranks, by
 // showing runs of ranks together.
 
-#ifndef TREECOMM_TOOLS_EXPLAIN_REPORT_H_
-#define TREECOMM_TOOLS_EXPLAIN_REPORT_H_
+#ifndef TREECOMM_EXPLAIN_REPORT_H_
+#define TREECOMM_EXPLAIN_REPORT_H_
 
 #include <string>
 
-#include "treecomm/tools/explain/explain.h"
+#include "treecomm/explain/explain.h"
 
 namespace treecomm::explain {
 
@@ -18,4 +18,4 @@ std::string HeatMap(const Explanation& plan);
 
 }  // namespace treecomm::explain
 
-#endif  // TREECOMM_TOOLS_EXPLAIN_REPORT_H_
+#endif  // TREECOMM_EXPLAIN_REPORT_H_

@@ -1,8 +1,8 @@
 // Reads the tokens of the notation, and writes errors that point at them. It
 // skips spaces, and ignores the case of words.
 
-#ifndef TREECOMM_TOOLS_EXPLAIN_SCANNER_H_
-#define TREECOMM_TOOLS_EXPLAIN_SCANNER_H_
+#ifndef TREECOMM_EXPLAIN_SCANNER_H_
+#define TREECOMM_EXPLAIN_SCANNER_H_
 
 #include <algorithm>
 #include <cstddef>
@@ -28,18 +28,12 @@ class Scanner {
     size_t end = 0;
   };
 
-  // Drops quotes around the whole text, which some shells leave in place.
-  explicit Scanner(std::string_view text) : text_(text) {
-    if (!Take({"'", "\"", "‘", "“"})) return;
-    const std::string_view trimmed = absl::StripTrailingAsciiWhitespace(text_);
-    for (const std::string_view quote : {"'", "\"", "’", "”"}) {
-      if (trimmed.size() >= at_ + quote.size() &&
-          absl::EndsWith(trimmed, quote)) {
-        text_ = trimmed.substr(0, trimmed.size() - quote.size());
-        return;
-      }
-    }
-    at_ = 0;
+  static absl::StatusOr<Scanner> Of(std::string_view text) {
+    constexpr size_t kMaxBytes = 64 << 10;
+    if (text.size() <= kMaxBytes) return Scanner(text);
+    return absl::InvalidArgumentError(
+        absl::StrCat("the notation has ", text.size(),
+                     " bytes, past the limit of ", kMaxBytes));
   }
 
   // Where the next token starts.
@@ -62,8 +56,14 @@ class Scanner {
     return true;
   }
   bool TakeDash() { return Take({"-", "–", "−"}); }
+  bool TakeTimes() { return Take({"x", "×"}); }
 
-  // The same for whole words.
+  // Takes an opening bracket, and returns the one that closes it, or nothing.
+  std::string_view TakeOpening() {
+    return Take({"["}) ? "]" : Take({"("}) ? ")" : "";
+  }
+
+  // As Take, for whole words.
   bool TakeWord(std::initializer_list<std::string_view> words) {
     const std::string_view next = PeekWord();
     for (const std::string_view word : words) {
@@ -148,6 +148,20 @@ class Scanner {
   }
 
  private:
+  // Drops quotes around the whole text, which some shells leave in place.
+  explicit Scanner(std::string_view text) : text_(text) {
+    if (!Take({"'", "\"", "‘", "“"})) return;
+    const std::string_view trimmed = absl::StripTrailingAsciiWhitespace(text_);
+    for (const std::string_view quote : {"'", "\"", "’", "”"}) {
+      if (trimmed.size() >= at_ + quote.size() &&
+          absl::EndsWith(trimmed, quote)) {
+        text_ = trimmed.substr(0, trimmed.size() - quote.size());
+        return;
+      }
+    }
+    at_ = 0;
+  }
+
   static bool IsNameCharacter(unsigned char c) {
     return absl::ascii_isalnum(c) || c == '_';
   }
@@ -185,4 +199,4 @@ class Scanner {
 
 }  // namespace treecomm::explain
 
-#endif  // TREECOMM_TOOLS_EXPLAIN_SCANNER_H_
+#endif  // TREECOMM_EXPLAIN_SCANNER_H_

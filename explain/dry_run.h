@@ -1,8 +1,8 @@
-// Runs one rank's side of an unchecked operation alone, and takes notes of what
-// it asks of its transport and device.
+// Runs one rank's side of an unchecked operation alone, and records what it
+// asks of its transport and device.
 
-#ifndef TREECOMM_TOOLS_EXPLAIN_REHEARSAL_H_
-#define TREECOMM_TOOLS_EXPLAIN_REHEARSAL_H_
+#ifndef TREECOMM_EXPLAIN_DRY_RUN_H_
+#define TREECOMM_EXPLAIN_DRY_RUN_H_
 
 #include <cstdint>
 #include <memory>
@@ -12,7 +12,7 @@
 #include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "treecomm/core/runtime/communicator.h"
-#include "treecomm/tools/explain/explain.h"
+#include "treecomm/explain/options.h"
 
 namespace treecomm::explain {
 
@@ -29,22 +29,24 @@ struct Timeline {
   absl::Duration last_kernels;
 };
 
-struct Notes {
+struct DryRunLog {
   Timeline timeline;
   std::vector<int64_t> received;  // By sender.
   int64_t live_bytes = 0;
   int64_t peak_bytes = 0;
 };
 
-// `options` and `notes` must outlive the communicator and its tensors.
-absl::StatusOr<Communicator> Rehearse(int rank, const ExplainOptions& options,
-                                      Notes& notes);
+// A communicator for `rank` that moves no data, and writes to `log`. `options`
+// and `log` must outlive it and its tensors.
+absl::StatusOr<Communicator> CreateDryRun(int rank,
+                                          const ExplainOptions& options,
+                                          DryRunLog& log);
 
 // When the last rank is done, if each batch starts once all its peers are
 // there.
-absl::StatusOr<absl::Duration> PlayTogether(
+absl::StatusOr<absl::Duration> ModelledFinishTime(
     absl::Span<const Timeline> timelines);
 
 }  // namespace treecomm::explain
 
-#endif  // TREECOMM_TOOLS_EXPLAIN_REHEARSAL_H_
+#endif  // TREECOMM_EXPLAIN_DRY_RUN_H_

@@ -1,4 +1,4 @@
-#include "treecomm/tools/explain/notation.h"
+#include "treecomm/explain/notation.h"
 
 #include <string>
 #include <string_view>
@@ -8,6 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "gtest/gtest.h"
 #include "treecomm/core/layout/assignment.h"
+#include "treecomm/explain/tensor_notation.h"
 
 namespace treecomm::explain {
 namespace {

@@ -1,8 +1,7 @@
-// A short notation for layouts and shapes. docs/explain.md describes it.
+// A short notation for layouts. docs/explain.md describes it.
 //
 //   ParseLayout("dp=2,tp=4@8-15:R,S1")
 //   ParseLayouts("4:S1 if ndim>=2; 4:R", tree)
-//   ParseSpecs("32*bf16[4096,1024]")
 //
 // An error is InvalidArgument. It names the mistake, and points at it:
 //
@@ -12,17 +11,15 @@
 //
 // Any input is safe to pass, from any thread.
 
-#ifndef TREECOMM_TOOLS_EXPLAIN_NOTATION_H_
-#define TREECOMM_TOOLS_EXPLAIN_NOTATION_H_
+#ifndef TREECOMM_EXPLAIN_NOTATION_H_
+#define TREECOMM_EXPLAIN_NOTATION_H_
 
-#include <cstdint>
 #include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
 #include "treecomm/core/layout/layout.h"
 #include "treecomm/core/layout/layouts.h"
-#include "treecomm/core/tensor/tensor.h"
 #include "treecomm/core/tree/tree.h"
 
 namespace treecomm::explain {
@@ -30,7 +27,6 @@ namespace treecomm::explain {
 // Ranks are numbered below this.
 inline constexpr int kMaxRanks = 4096;
 inline constexpr int kMaxRules = 64;
-inline constexpr int kMaxNotationBytes = 64 << 10;
 
 absl::StatusOr<Layout> ParseLayout(std::string_view text);
 
@@ -42,17 +38,6 @@ std::string FormatLayout(const Layout& layout);
 // if a name pattern applies to no tensor.
 absl::StatusOr<Layouts> ParseLayouts(std::string_view text, const Tree& tree);
 
-// `count` tensors of one dtype and shape.
-struct Specs {
-  Tensor spec;
-  int64_t count = 1;
-};
-
-absl::StatusOr<Specs> ParseSpecs(std::string_view text);
-
-// A whole number of bytes, KiB, MiB or GiB: "64MiB".
-absl::StatusOr<int64_t> ParseBytes(std::string_view text);
-
 }  // namespace treecomm::explain
 
-#endif  // TREECOMM_TOOLS_EXPLAIN_NOTATION_H_
+#endif  // TREECOMM_EXPLAIN_NOTATION_H_

@@ -1,4 +1,4 @@
-#include "treecomm/tools/explain/rehearsal.h"
+#include "treecomm/explain/dry_run.h"
 
 #include <algorithm>
 #include <numeric>
@@ -13,16 +13,16 @@ namespace {
 
 using Kind = Transfer::Kind;
 
-class NotingDevice final : public internal::HollowDevice {
+class RecordingDevice final : public internal::HollowDevice {
  public:
-  NotingDevice(const CostModel& model, Notes& notes)
-      : model_(model), notes_(notes) {}
+  RecordingDevice(const CostModel& model, DryRunLog& log)
+      : model_(model), log_(log) {}
 
   absl::StatusOr<Buffer> Allocate(int64_t bytes) override {
     TC_ASSIGN_OR_RETURN(const Buffer hollow, HollowDevice::Allocate(bytes));
-    notes_.live_bytes += bytes;
-    notes_.peak_bytes = std::max(notes_.peak_bytes, notes_.live_bytes);
-    return Buffer(hollow.get(), [&live = notes_.live_bytes, bytes](std::byte*) {
+    log_.live_bytes += bytes;
+    log_.peak_bytes = std::max(log_.peak_bytes, log_.live_bytes);
+    return Buffer(hollow.get(), [&live = log_.live_bytes, bytes](std::byte*) {
       live -= bytes;
     });
   }
@@ -36,20 +36,20 @@ class NotingDevice final : public internal::HollowDevice {
 
  private:
   absl::Status Charge(int64_t bytes) {
-    notes_.timeline.last_kernels += model_.KernelTime(bytes);
+    log_.timeline.last_kernels += model_.KernelTime(bytes);
     return absl::OkStatus();
   }
 
   const CostModel& model_;
-  Notes& notes_;
+  DryRunLog& log_;
 };
 
-class NotingTransport final : public Transport {
+class RecordingTransport final : public Transport {
  public:
-  NotingTransport(int rank, const ExplainOptions& options, Notes& notes)
-      : rank_(rank), options_(options), notes_(notes), all_(options.ranks) {
+  RecordingTransport(int rank, const ExplainOptions& options, DryRunLog& log)
+      : rank_(rank), options_(options), log_(log), all_(options.ranks) {
     std::iota(all_.begin(), all_.end(), 0);
-    notes_.received.assign(options.ranks, 0);
+    log_.received.assign(options.ranks, 0);
   }
 
   int rank() const override { return rank_; }
@@ -70,14 +70,14 @@ class NotingTransport final : public Transport {
       collective |=
           transfer.kind != Kind::kSend && transfer.kind != Kind::kRecv;
       if (transfer.kind == Kind::kAllGather) {
-        for (int64_t& bytes : notes_.received) bytes += transfer.bytes;
-        notes_.received[rank_] = 0;
+        for (int64_t& bytes : log_.received) bytes += transfer.bytes;
+        log_.received[rank_] = 0;
       } else if (transfer.dst != nullptr) {
-        notes_.received[transfer.peer] += transfer.bytes;
+        log_.received[transfer.peer] += transfer.bytes;
       }
     }
-    Timeline::Step& step = notes_.timeline.steps.emplace_back();
-    step.kernels = std::exchange(notes_.timeline.last_kernels, {});
+    Timeline::Step& step = log_.timeline.steps.emplace_back();
+    step.kernels = std::exchange(log_.timeline.last_kernels, {});
     step.batch = options_.cost_model.BatchTime(all_, rank_, batch);
     for (const int peer : all_) {
       if (collective || meets[peer]) step.peers.push_back(peer);
@@ -109,13 +109,13 @@ class NotingTransport final : public Transport {
 
   const int rank_;
   const ExplainOptions& options_;
-  Notes& notes_;
+  DryRunLog& log_;
   std::vector<int> all_;
 };
 
 // `steps` has each rank's next one, or null. Drops those that must wait for a
 // peer to finish another first.
-void KeepThoseThatMeet(std::vector<const Timeline::Step*>& steps) {
+void DropBlockedSteps(std::vector<const Timeline::Step*>& steps) {
   for (bool dropped = true; std::exchange(dropped, false);) {
     for (size_t rank = 0; rank < steps.size(); ++rank) {
       const auto is_elsewhere = [&](int peer) {
@@ -134,15 +134,16 @@ void KeepThoseThatMeet(std::vector<const Timeline::Step*>& steps) {
 
 }  // namespace
 
-absl::StatusOr<Communicator> Rehearse(int rank, const ExplainOptions& options,
-                                      Notes& notes) {
+absl::StatusOr<Communicator> CreateDryRun(int rank,
+                                          const ExplainOptions& options,
+                                          DryRunLog& log) {
   return Communicator::Create(
-      std::make_unique<NotingTransport>(rank, options, notes),
-      std::make_shared<NotingDevice>(options.cost_model, notes),
+      std::make_unique<RecordingTransport>(rank, options, log),
+      std::make_shared<RecordingDevice>(options.cost_model, log),
       {.staging_bytes = options.staging_bytes});
 }
 
-absl::StatusOr<absl::Duration> PlayTogether(
+absl::StatusOr<absl::Duration> ModelledFinishTime(
     absl::Span<const Timeline> timelines) {
   const size_t ranks = timelines.size();
   std::vector<size_t> done(ranks);
@@ -156,7 +157,7 @@ absl::StatusOr<absl::Duration> PlayTogether(
       if (next[rank] != nullptr)
         arrivals[rank] = clocks[rank] + next[rank]->kernels;
     }
-    KeepThoseThatMeet(next);
+    DropBlockedSteps(next);
     for (size_t rank = 0; rank < ranks; ++rank) {
       if (next[rank] == nullptr) continue;
       absl::Duration start = arrivals[rank];

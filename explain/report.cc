@@ -1,4 +1,4 @@
-#include "treecomm/tools/explain/report.h"
+#include "treecomm/explain/report.h"
 
 #include <algorithm>
 #include <cmath>
@@ -9,7 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "treecomm/core/base/bytes.h"
-#include "treecomm/tools/explain/notation.h"
+#include "treecomm/explain/notation.h"
 
 namespace treecomm::explain {
 namespace {

@@ -6,10 +6,11 @@
 //   std::cout << Report(*plan);  // report.h
 //
 // It calls Reshard itself for one rank after another, on a device with no
-// memory and a transport that only takes notes. Any thread may call it.
+// memory and a transport that only records what it is given. The result is a
+// plain value that refers to none of the arguments. Any thread may call it.
 
-#ifndef TREECOMM_TOOLS_EXPLAIN_EXPLAIN_H_
-#define TREECOMM_TOOLS_EXPLAIN_EXPLAIN_H_
+#ifndef TREECOMM_EXPLAIN_EXPLAIN_H_
+#define TREECOMM_EXPLAIN_EXPLAIN_H_
 
 #include <cstdint>
 #include <string>
@@ -17,25 +18,15 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "treecomm/core/backend/transport.h"
 #include "treecomm/core/layout/layouts.h"
-#include "treecomm/core/runtime/communicator.h"
 #include "treecomm/core/runtime/stats.h"
 #include "treecomm/core/tree/tree.h"
-#include "treecomm/sim/cost_model.h"
+#include "treecomm/explain/options.h"
 
 namespace treecomm::explain {
 
-struct ExplainOptions {
-  // The size of the communicator. Zero means just enough for the meshes.
-  int ranks = 0;
-  int64_t staging_bytes = CommunicatorOptions().staging_bytes;
-  // By default the NCCL backend's.
-  TransportTraits traits = {.direct_bytes = 1 << 20, .has_all_gather = true};
-  CostModel cost_model = CostModel::H100();
-};
-
-// Of a call with declared shapes and contiguous inputs, without its agreement.
+// The cost of a call with declared shapes and contiguous inputs. The agreement
+// is not counted.
 struct Explanation {
   // The tensors that move between one pair of layouts.
   struct Group {
@@ -56,8 +47,8 @@ struct Explanation {
     // Partial source holds nothing, and a Partial destination needs nothing.
     int64_t lower_bound = 0;
     int64_t source_bytes = 0;
-    int64_t result_bytes =
-        0;  // Without results that share their input's memory.
+    // Without results that share their input's memory.
+    int64_t result_bytes = 0;
     int64_t staging_bytes = 0;
   };
 
@@ -82,4 +73,4 @@ absl::StatusOr<Explanation> Explain(const Tree& global, const Layouts& src,
 
 }  // namespace treecomm::explain
 
-#endif  // TREECOMM_TOOLS_EXPLAIN_EXPLAIN_H_
+#endif  // TREECOMM_EXPLAIN_EXPLAIN_H_

@@ -1,4 +1,4 @@
-#include "treecomm/tools/explain/explain.h"
+#include "treecomm/explain/explain.h"
 
 #include <algorithm>
 #include <map>
@@ -13,16 +13,16 @@
 #include "treecomm/core/layout/sharding.h"
 #include "treecomm/core/ops/reshard.h"
 #include "treecomm/core/tree/tree_access.h"
-#include "treecomm/tools/explain/notation.h"
-#include "treecomm/tools/explain/rehearsal.h"
+#include "treecomm/explain/dry_run.h"
+#include "treecomm/explain/notation.h"
 
 namespace treecomm::explain {
 namespace {
 
 using internal::Sharding;
 
-// Of staging buffers that one rank's tensors may fill. A plan takes memory for
-// each.
+// How many times one rank's tensors may fill the staging buffer. Each time is a
+// round, and the plan's own memory grows with its rounds.
 constexpr int64_t kMaxFills = 100'000;
 
 // The run of a dim that a member holds. Under a layout there is at most one.
@@ -78,24 +78,24 @@ class Explainer {
   }
 
   absl::StatusOr<Explanation> Run(const Tree& global) && {
-    TC_RETURN_IF_ERROR(Survey(global));
+    TC_RETURN_IF_ERROR(FindMovingTensors(global));
     const int ranks = plan_.options.ranks;
     plan_.traffic.assign(ranks, std::vector<int64_t>(ranks));
     std::vector<Timeline> timelines;
     for (int rank = 0; rank < ranks; ++rank) {
-      Notes notes;
-      TC_RETURN_IF_ERROR(AddRank(rank, notes));
+      DryRunLog log;
+      TC_RETURN_IF_ERROR(AddRank(rank, log));
       for (int from = 0; from < ranks; ++from)
-        plan_.traffic[from][rank] = notes.received[from];
-      timelines.push_back(std::move(notes.timeline));
+        plan_.traffic[from][rank] = log.received[from];
+      timelines.push_back(std::move(log.timeline));
     }
-    TC_ASSIGN_OR_RETURN(plan_.modelled_time, PlayTogether(timelines));
+    TC_ASSIGN_OR_RETURN(plan_.modelled_time, ModelledFinishTime(timelines));
     return std::move(plan_);
   }
 
  private:
   // Finds the tensors that move, and the ranks that they need.
-  absl::Status Survey(const Tree& global) {
+  absl::Status FindMovingTensors(const Tree& global) {
     int& ranks = plan_.options.ranks;
     TC_ASSIGN_OR_RETURN(
         const auto assignment,
@@ -180,18 +180,18 @@ class Explainer {
     return global_.WithLeaves(std::move(leaves));
   }
 
-  absl::Status AddRank(int rank, Notes& notes) {
+  absl::Status AddRank(int rank, DryRunLog& log) {
     TC_ASSIGN_OR_RETURN(Communicator comm,
-                        Rehearse(rank, plan_.options, notes));
+                        CreateDryRun(rank, plan_.options, log));
     TC_ASSIGN_OR_RETURN(const Tree local, LocalTree(comm));
     Explanation::Rank& row = plan_.ranks.emplace_back();
-    row.source_bytes = notes.live_bytes;
+    row.source_bytes = log.live_bytes;
     TC_ASSIGN_OR_RETURN(
         const Tree result,
         Reshard(comm, local, src_, dst_, {.global = &global_, .check = false}));
     row.stats = comm.stats();
-    row.result_bytes = notes.live_bytes - row.source_bytes;
-    row.staging_bytes = notes.peak_bytes - notes.live_bytes;
+    row.result_bytes = log.live_bytes - row.source_bytes;
+    row.staging_bytes = log.peak_bytes - log.live_bytes;
     for (const auto& [ends, bytes] : element_bytes_) {
       row.lower_bound += LowerBound(*ends.first, *ends.second, rank) * bytes;
     }
@@ -230,8 +230,9 @@ absl::StatusOr<Explanation> Explain(const Tree& global, const Layouts& src,
     return absl::InvalidArgumentError("direct_bytes must be positive");
   }
   // A communicator checks the staging bound.
-  Notes unused;
-  TC_RETURN_IF_ERROR(Rehearse(0, {1, options.staging_bytes}, unused).status());
+  DryRunLog unused;
+  TC_RETURN_IF_ERROR(
+      CreateDryRun(0, {1, options.staging_bytes}, unused).status());
   return Explainer(src, dst, options).Run(global);
 }
 
