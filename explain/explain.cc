@@ -30,8 +30,8 @@ Interval HeldRun(const Sharding& sharding, size_t dim, int member) {
   const internal::Axis& axis = sharding.axes()[dim];
   const int offset =
       internal::OffsetAlong(sharding.mesh(), axis.mesh_dims, member);
-  for (const internal::Axis::Cut& cut : axis.cuts) {
-    if (cut.offset == offset) return {cut.start, cut.size};
+  for (const internal::DimRange& range : axis.ranges) {
+    if (range.offset == offset) return {range.start, range.size};
   }
   return {};
 }

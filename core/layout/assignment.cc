@@ -7,7 +7,6 @@
 #include "treecomm/core/base/annotate.h"
 #include "treecomm/core/base/status_macros.h"
 #include "treecomm/core/layout/layout_data.h"
-#include "treecomm/core/layout/sharding.h"
 #include "treecomm/core/tree/tree_access.h"
 
 namespace treecomm::internal {
@@ -30,7 +29,7 @@ class Resolver {
 
  private:
   absl::Status Visit(const LayoutsData& layouts, uint32_t node) {
-    if (layouts.layout || layouts.function) Cover(layouts, node);
+    if (layouts.layout || layouts.function) AssignSubtree(layouts, node);
     const Node& here = structure_.nodes()[node];
     // A null stands for any subtree.
     if (here.kind == NodeKind::kLeaf && here.type.kind == Leaf::Kind::kNull) {
@@ -50,12 +49,12 @@ class Resolver {
     return absl::OkStatus();
   }
 
-  void Cover(const LayoutsData& layouts, uint32_t node) {
+  void AssignSubtree(const LayoutsData& layouts, uint32_t node) {
     const Node& here = structure_.nodes()[node];
     if (here.kind != NodeKind::kLeaf) {
       for (uint32_t child : structure_.Children(node)) {
         path_.push_back(structure_.nodes()[child].key);
-        Cover(layouts, child);
+        AssignSubtree(layouts, child);
         path_.pop_back();
       }
     } else if (const auto* tensor =

@@ -1,4 +1,5 @@
-// The layouts that each leaf of one tree moves between.
+// Resolves two Layouts against a tree: the source and destination layout of
+// each leaf.
 
 #ifndef TREECOMM_CORE_LAYOUT_ASSIGNMENT_H_
 #define TREECOMM_CORE_LAYOUT_ASSIGNMENT_H_
@@ -8,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "treecomm/core/base/fingerprint.h"
-#include "treecomm/core/layout/layouts.h"
+#include "treecomm/core/layout/layouts_data.h"
 #include "treecomm/core/tree/tree.h"
 
 namespace treecomm::internal {
@@ -26,6 +27,7 @@ struct Assignment {
                                        const Layouts& dst, int ranks,
                                        const Layout* fallback = nullptr);
 
+  // Bytes of memory, for the bound of a cache.
   int64_t Footprint() const {
     return std::ssize(leaves) * int64_t{sizeof leaves[0]};
   }
@@ -36,7 +38,7 @@ struct Assignment {
   Fingerprint fingerprint;
 };
 
-// Of all that Assignment::Of reads of a tree.
+// A cache key: covers all that Assignment::Of reads of a tree.
 Fingerprint AssignmentKey(const Tree& tree);
 
 }  // namespace treecomm::internal

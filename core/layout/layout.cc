@@ -7,12 +7,13 @@
 #include "absl/strings/str_join.h"
 #include "treecomm/core/base/limits.h"
 #include "treecomm/core/base/status_macros.h"
+#include "treecomm/core/layout/interval.h"
 #include "treecomm/core/layout/layout_data.h"
-#include "treecomm/core/layout/sharding.h"
 
 namespace treecomm {
 namespace {
 
+using internal::DimRange;
 using internal::LayoutData;
 
 std::string Describe(const Placement& placement) {
@@ -115,14 +116,35 @@ internal::Fingerprint FingerprintOf(const LayoutData& layout) {
   return internal::FingerprintOf(canonical.bytes());
 }
 
-}  // namespace
-
-internal::Fingerprint internal::FingerprintOfRule(const Shard& shard) {
-  ByteWriter canonical;
-  canonical.Fixed(shard.sizes.empty() ? shard.rule : ShardRule::kChunk);
-  for (int64_t size : shard.sizes) canonical.Varint(size);
-  return FingerprintOf(canonical.bytes());
+// Divides every part further, along one mesh dim.
+absl::StatusOr<std::vector<DimRange>> Subdivide(
+    absl::Span<const DimRange> parts, const Shard& shard, int64_t ranks,
+    int64_t stride) {
+  std::vector<DimRange> result;
+  for (const DimRange& part : parts) {
+    int64_t end = 0;
+    for (int64_t i = 0; i < ranks; ++i) {
+      const Interval piece = !shard.sizes.empty()
+                                 ? Interval{end, shard.sizes[i]}
+                             : shard.rule == ShardRule::kChunk
+                                 ? internal::ChunkPart(part.size, ranks, i)
+                                 : internal::BalancedPart(part.size, ranks, i);
+      result.push_back({part.start + piece.start, piece.size, 0,
+                        part.offset + static_cast<int>(i * stride)});
+      end = piece.start + piece.size;
+      if (end > part.size) break;
+    }
+    if (end != part.size) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "the sizes ", ShapeToString(Shape(shard.sizes).subspan(0, 32)),
+          " of Shard(", shard.dim, ") do not add up to the ", part.size,
+          " that they divide"));
+    }
+  }
+  return result;
 }
+
+}  // namespace
 
 Layout::Layout(Mesh mesh, std::vector<Placement> placements,
                ShardOrder shard_order) {
@@ -154,21 +176,21 @@ absl::StatusOr<std::optional<Box>> Layout::BoxOf(Shape global_shape,
                                                  int rank) const {
   TC_RETURN_IF_ERROR(
       internal::CountElements(DType::kU8, global_shape).status());
-  TC_ASSIGN_OR_RETURN(const auto sharding,
-                      internal::Sharding::Of(*this, global_shape));
+  TC_ASSIGN_OR_RETURN(
+      const auto dims,
+      internal::ShardingDims(*this, static_cast<int>(global_shape.size())));
   const std::optional<int> member = mesh().IndexOf(rank);
-  if (!member) return std::nullopt;
-  Box box = {{}, sharding.LocalShape(*member)};
-  for (const internal::Axis& axis : sharding.axes()) {
-    // What comes before it, which also places a part that is empty.
-    const int offset = internal::OffsetAlong(mesh(), axis.mesh_dims, *member);
-    int64_t start = 0;
-    for (int earlier : internal::AllOffsets(mesh(), axis.mesh_dims)) {
-      if (earlier == offset) break;
-      start += axis.length_at[earlier];
-    }
-    box.offset.push_back(start);
+  Box box;
+  for (size_t d = 0; d < dims.size(); ++d) {
+    TC_ASSIGN_OR_RETURN(const auto ranges,
+                        internal::DivideDim(*this, dims[d], global_shape[d]));
+    const auto own = std::ranges::find(
+        ranges, internal::OffsetAlong(mesh(), dims[d], member.value_or(0)),
+        &DimRange::offset);
+    box.offset.push_back(own->start);
+    box.shape.push_back(own->size);
   }
+  if (!member) return std::nullopt;
   return box;
 }
 
@@ -176,13 +198,74 @@ std::string Layout::ToString() const {
   return absl::StrCat(DescribePlacements(*this), " on ", mesh().ToString());
 }
 
-std::string internal::CanonicalName(const Layout& layout) {
-  return absl::StrCat(DescribePlacements(layout), " on ",
-                      CanonicalName(layout.mesh()));
-}
-
 bool operator==(const Layout& a, const Layout& b) {
   return a.data_->fingerprint == b.data_->fingerprint;
 }
 
+namespace internal {
+
+absl::StatusOr<std::vector<std::vector<int>>> ShardingDims(const Layout& layout,
+                                                           int ndim) {
+  TC_RETURN_IF_ERROR(layout.status());
+  std::vector<std::vector<int>> dims(ndim);
+  for (int m = 0; m < layout.mesh().ndim(); ++m) {
+    if (const auto* shard = std::get_if<Shard>(&layout.placements()[m])) {
+      TC_ASSIGN_OR_RETURN(const int d, ResolveDim(shard->dim, ndim));
+      dims[d].push_back(m);
+    }
+  }
+  for (const auto& [dim, order] : layout.shard_order()) {
+    TC_ASSIGN_OR_RETURN(const int d, ResolveDim(dim, ndim));
+    if (!std::is_permutation(order.begin(), order.end(), dims[d].begin(),
+                             dims[d].end())) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "the shard order (", absl::StrJoin(order, ", "), ") of dim ", dim,
+          " does not list the mesh dims that shard it, (",
+          absl::StrJoin(dims[d], ", "), ")"));
+    }
+    dims[d] = order;
+  }
+  return dims;
+}
+
+absl::StatusOr<std::vector<DimRange>> DivideDim(const Layout& layout,
+                                                absl::Span<const int> mesh_dims,
+                                                int64_t length) {
+  const MeshData& mesh = layout.mesh().data();
+  std::vector<DimRange> ranges = {{0, length, 0, 0}};
+  for (int m : mesh_dims) {
+    const auto& shard = std::get<Shard>(layout.placements()[m]);
+    TC_ASSIGN_OR_RETURN(
+        ranges, Subdivide(ranges, shard, mesh.shape[m], mesh.strides[m]));
+  }
+  return ranges;
+}
+
+absl::Status CheckPartials(const Layout& layout, DType dtype) {
+  for (const Placement& placement : layout.placements()) {
+    const auto* partial = std::get_if<Partial>(&placement);
+    if (partial == nullptr || (CanReduce(dtype, partial->op) &&
+                               ReducedDType(dtype, partial->op) == dtype)) {
+      continue;
+    }
+    return absl::InvalidArgumentError(
+        absl::StrCat("Partial(", ReduceOpName(partial->op), ") cannot hold ",
+                     DTypeName(dtype)));
+  }
+  return absl::OkStatus();
+}
+
+std::string CanonicalName(const Layout& layout) {
+  return absl::StrCat(DescribePlacements(layout), " on ",
+                      CanonicalName(layout.mesh()));
+}
+
+Fingerprint FingerprintOfRule(const Shard& shard) {
+  ByteWriter canonical;
+  canonical.Fixed(shard.sizes.empty() ? shard.rule : ShardRule::kChunk);
+  for (int64_t size : shard.sizes) canonical.Varint(size);
+  return FingerprintOf(canonical.bytes());
+}
+
+}  // namespace internal
 }  // namespace treecomm

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "treecomm/core/base/limits.h"
 #include "treecomm/core/layout/layout_data.h"
+#include "treecomm/core/layout/layouts_data.h"
 #include "treecomm/core/tree/structure_codec.h"
 
 namespace treecomm {

@@ -10,7 +10,8 @@
 #include "treecomm/core/base/limits.h"
 #include "treecomm/core/base/rank_list.h"
 #include "treecomm/core/base/status_macros.h"
-#include "treecomm/core/layout/layout_data.h"
+#include "treecomm/core/layout/mesh_data.h"
+#include "treecomm/core/tree/path.h"
 
 namespace treecomm {
 namespace {
@@ -19,7 +20,7 @@ using internal::MeshData;
 
 constexpr int64_t kMaxMeshRanks = 1 << 20;
 
-absl::Status Complete(MeshData& mesh) {
+absl::Status CheckAndIndex(MeshData& mesh) {
   int64_t size = 1;
   for (int64_t length : mesh.shape) {
     if (length < 1 || length > kMaxMeshRanks ||
@@ -84,7 +85,7 @@ Mesh::Mesh(Shape shape, std::vector<int> ranks,
   data->shape.assign(shape.begin(), shape.end());
   data->ranks = std::move(ranks);
   data->names = std::move(names);
-  absl::Status status = Complete(*data);
+  absl::Status status = CheckAndIndex(*data);
   data_ = status.ok() ? std::move(data) : Invalid(std::move(status)).data_;
 }
 

@@ -1,5 +1,5 @@
-// A layout or a split applied to one global shape: which ranks hold which
-// boxes. It is all that the planner knows of either.
+// A Layout or a SequenceSplit applied to one global shape: which ranks hold
+// which index ranges of each dim. The box planner sees both in this form.
 
 #ifndef TREECOMM_CORE_LAYOUT_SHARDING_H_
 #define TREECOMM_CORE_LAYOUT_SHARDING_H_
@@ -20,18 +20,10 @@ namespace treecomm::internal {
 
 // How one tensor dim is divided.
 struct Axis {
-  // A run of the dim, and the members that hold it.
-  struct Cut {
-    int64_t start;
-    int64_t size;
-    int64_t local_start;  // In their tensor.
-    int offset;           // Theirs, along `mesh_dims`.
-  };
-
-  std::vector<int> mesh_dims;      // The one that splits first is first.
-  std::vector<Fingerprint> rules;  // Equal ones split alike.
-  std::vector<Cut> cuts;           // In order. None is empty.
-  std::vector<int64_t> length_at;  // What a member holds, by its offset.
+  std::vector<int> mesh_dims;      // Those that shard it, outermost first.
+  std::vector<Fingerprint> rules;  // How each of those divides it.
+  std::vector<DimRange> ranges;    // In the tensor's order. None is empty.
+  std::vector<int64_t> length_at;  // A member's local length, by its offset.
 };
 
 class Sharding {
@@ -39,8 +31,8 @@ class Sharding {
   // Fails if the layout does not suit the shape.
   static absl::StatusOr<Sharding> Of(const Layout& layout, Shape shape);
 
-  // Over `line`, a mesh of the split's ranks. `dim` is resolved, and has the
-  // split's length.
+  // `line` is a 1-d mesh of the split's ranks. `dim` is not negative, and
+  // `shape[dim]` is the split's length.
   static Sharding Of(const SequenceSplit& split, const Mesh& line, Shape shape,
                      int dim);
 
@@ -72,13 +64,6 @@ class ShardingPool {
  private:
   absl::node_hash_map<std::pair<Fingerprint, Dims>, Sharding> shardings_;
 };
-
-// The mesh dims that shard each dim of a tensor, in the order of splitting.
-absl::StatusOr<std::vector<std::vector<int>>> ShardingDims(const Layout& layout,
-                                                           int ndim);
-
-// Fails if a Partial of the layout cannot hold the dtype.
-absl::Status CheckPartials(const Layout& layout, DType dtype);
 
 }  // namespace treecomm::internal
 

@@ -14,7 +14,7 @@
 #include "absl/strings/match.h"
 #include "gtest/gtest.h"
 #include "treecomm/core/base/limits.h"
-#include "treecomm/core/layout/layout_data.h"
+#include "treecomm/core/layout/layouts_data.h"
 #include "treecomm/core/runtime/slot.h"
 #include "treecomm/core/tree/structure_codec.h"
 #include "treecomm/core/tree/tree_access.h"
