@@ -15,36 +15,37 @@ bool Contains(const std::vector<int>& dims, int dim) {
   return std::find(dims.begin(), dims.end(), dim) != dims.end();
 }
 
-// Where a cut of the source meets one of the destination, along one dim.
-struct Meeting {
-  const Axis::Cut* src;
-  const Axis::Cut* dst;
+// The intersection of a source range and a destination range, along one dim.
+struct Overlap {
+  const DimRange* src;
+  const DimRange* dst;
   int64_t start;
   int64_t size;
   int ordinal;
 };
 
-// Of a member's cuts of one side, with all cuts of the other.
-std::vector<Meeting> Meet(const Axis& src, const Axis& dst, bool of_src,
-                          int offset) {
-  const std::vector<Axis::Cut>& others = of_src ? dst.cuts : src.cuts;
-  std::vector<Meeting> meetings;
-  for (const Axis::Cut& own : of_src ? src.cuts : dst.cuts) {
+// Intersects the ranges that members at `offset` hold on one side with all
+// ranges of the other side.
+std::vector<Overlap> Intersect(const Axis& src, const Axis& dst, bool of_src,
+                               int offset) {
+  const std::vector<DimRange>& others = of_src ? dst.ranges : src.ranges;
+  std::vector<Overlap> overlaps;
+  for (const DimRange& own : of_src ? src.ranges : dst.ranges) {
     if (own.offset != offset) continue;
     const int64_t end = own.start + own.size;
     auto other = std::partition_point(
-        others.begin(), others.end(), [&](const Axis::Cut& cut) {
-          return cut.start + cut.size <= own.start;
+        others.begin(), others.end(), [&](const DimRange& range) {
+          return range.start + range.size <= own.start;
         });
     for (; other != others.end() && other->start < end; ++other) {
       const int64_t start = std::max(own.start, other->start);
-      const Axis::Cut* to = of_src ? &*other : &own;
-      meetings.push_back({of_src ? &own : &*other, to, start,
+      const DimRange* to = of_src ? &*other : &own;
+      overlaps.push_back({of_src ? &own : &*other, to, start,
                           std::min(end, other->start + other->size) - start,
-                          static_cast<int>(to - dst.cuts.data())});
+                          static_cast<int>(to - dst.ranges.data())});
     }
   }
-  return meetings;
+  return overlaps;
 }
 
 // Lists the regions in the box that a member has on one side.
@@ -56,11 +57,11 @@ class RegionFinder {
 
   std::vector<Region> Find(bool of_src, int member) {
     const Sharding& own = of_src ? src_ : dst_;
-    meetings_.clear();
+    overlaps_.clear();
     for (size_t d = 0; d < own.axes().size(); ++d) {
-      meetings_.push_back(
-          Meet(src_.axes()[d], dst_.axes()[d], of_src,
-               OffsetAlong(own.mesh(), own.axes()[d].mesh_dims, member)));
+      overlaps_.push_back(
+          Intersect(src_.axes()[d], dst_.axes()[d], of_src,
+                    OffsetAlong(own.mesh(), own.axes()[d].mesh_dims, member)));
     }
     if (geometry_.src_member) {
       src_shape_ = src_.LocalShape(*geometry_.src_member);
@@ -80,31 +81,32 @@ class RegionFinder {
  private:
   void Visit(Region region, std::vector<Region>& regions) {
     const size_t d = src_box_.size();
-    if (d == meetings_.size()) {
+    if (d == overlaps_.size()) {
       if (region.src_offset == src_offset_)
-        region.src_box = Name(src_box_, src_shape_);
+        region.src_box = AddBox(src_box_, src_shape_);
       if (region.dst_offset == dst_offset_)
-        region.dst_box = Name(dst_box_, geometry_.dst_shape);
+        region.dst_box = AddBox(dst_box_, geometry_.dst_shape);
       regions.push_back(region);
       return;
     }
-    for (const Meeting& m : meetings_[d]) {
+    for (const Overlap& m : overlaps_[d]) {
       src_box_.push_back({m.src->local_start + m.start - m.src->start, m.size});
       dst_box_.push_back({m.dst->local_start + m.start - m.dst->start, m.size});
       const int64_t length = src_.axes()[d].length_at[m.src->offset];
-      const auto dst_cuts = static_cast<int>(dst_.axes()[d].cuts.size());
+      const auto dst_ranges = static_cast<int>(dst_.axes()[d].ranges.size());
       Visit(
           {region.count * m.size, region.src_box, region.dst_box,
            region.src_offset + m.src->offset, region.dst_offset + m.dst->offset,
            region.position * length + src_box_.back().start * region.count,
-           region.box_count * length, region.ordinal * dst_cuts + m.ordinal},
+           region.box_count * length, region.ordinal * dst_ranges + m.ordinal},
           regions);
       src_box_.pop_back();
       dst_box_.pop_back();
     }
   }
 
-  uint32_t Name(const std::vector<Interval>& box, const Dims& shape) {
+  // Returns the value for Piece::box.
+  uint32_t AddBox(const std::vector<Interval>& box, const Dims& shape) {
     const bool whole = std::equal(
         box.begin(), box.end(), shape.begin(),
         [](Interval part, int64_t size) { return part.size == size; });
@@ -115,7 +117,7 @@ class RegionFinder {
   const Sharding& dst_;
   const Geometry& geometry_;
   Plan& plan_;
-  std::vector<std::vector<Meeting>> meetings_;
+  std::vector<std::vector<Overlap>> overlaps_;
   std::vector<Interval> src_box_;
   std::vector<Interval> dst_box_;
   Dims src_shape_;
@@ -124,7 +126,7 @@ class RegionFinder {
 };
 
 void AssignRoles(const Sharding& src, const Sharding& dst, Geometry& g) {
-  std::vector<int> lanes;
+  std::vector<int> kept_partial_dims;
   for (int m = 0; m < g.src_mesh.ndim(); ++m) {
     const Placement& placement = src.placements()[m];
     const auto* partial = std::get_if<Partial>(&placement);
@@ -133,7 +135,7 @@ void AssignRoles(const Sharding& src, const Sharding& dst, Geometry& g) {
     } else if (partial == nullptr || g.src_mesh.shape()[m] == 1) {
       g.replica_dims.push_back(m);
     } else if (g.same_mesh && placement == dst.placements()[m]) {
-      lanes.push_back(m);
+      kept_partial_dims.push_back(m);
     } else {
       g.reduced_dims.push_back(m);
       if (g.reduce_op != ReduceOp::kMean) g.reduce_op = partial->op;
@@ -144,7 +146,8 @@ void AssignRoles(const Sharding& src, const Sharding& dst, Geometry& g) {
   for (int m = 0; m < g.dst_mesh.ndim(); ++m) {
     const Placement& placement = dst.placements()[m];
     const auto* partial = std::get_if<Partial>(&placement);
-    if (std::holds_alternative<Shard>(placement) || Contains(lanes, m))
+    if (std::holds_alternative<Shard>(placement) ||
+        Contains(kept_partial_dims, m))
       continue;
     const bool was_sharded = g.same_mesh && Contains(g.src_shard_dims, m);
     if (partial == nullptr || g.dst_mesh.shape()[m] == 1 ||
@@ -161,19 +164,20 @@ void AssignRoles(const Sharding& src, const Sharding& dst, Geometry& g) {
     }
   }
   if (g.src_member)
-    g.lane_offset = OffsetAlong(g.src_mesh, lanes, *g.src_member);
+    g.kept_partial_offset =
+        OffsetAlong(g.src_mesh, kept_partial_dims, *g.src_member);
 }
 
-bool IsAligned(const Sharding& src, const Sharding& dst, const Geometry& g) {
-  // One keeper would have to receive the parts of its whole group.
-  const bool funnels =
+bool IsNested(const Sharding& src, const Sharding& dst, const Geometry& g) {
+  // The one rank that keeps the value would receive every part of its group.
+  const bool one_receives_all =
       std::any_of(g.first_keeps_dims.begin(), g.first_keeps_dims.end(),
                   [&](int m) { return Contains(g.reduced_dims, m); });
   const auto starts_with = [](const auto& all, const auto& first) {
     return all.size() >= first.size() &&
            std::equal(first.begin(), first.end(), all.begin());
   };
-  return g.same_mesh && !funnels &&
+  return g.same_mesh && !one_receives_all &&
          std::equal(src.axes().begin(), src.axes().end(), dst.axes().begin(),
                     [&](const Axis& from, const Axis& to) {
                       return starts_with(to.mesh_dims, from.mesh_dims) &&
@@ -181,53 +185,52 @@ bool IsAligned(const Sharding& src, const Sharding& dst, const Geometry& g) {
                     });
 }
 
-// Whether the rank that needs most would then receive no more than from an even
-// reduce-scatter and a move.
-bool NeedersCanReduce(const Sharding& src, const Sharding& dst,
-                      const Geometry& g) {
+// Whether, if ranks reduce what they need, the one that needs most receives no
+// more than from an even reduce-scatter followed by a move.
+bool ReceiversCanReduce(const Sharding& src, const Sharding& dst,
+                        const Geometry& g) {
   const int64_t group = std::ssize(g.group);
   if (group <= 2) return true;
   const int64_t own_share =
-      CeilDiv(dst.LargestPart(), std::ssize(g.copies_in_line));
+      CeilDiv(dst.LargestPart(), std::ssize(g.own_replica_copies));
   const int64_t even_share = CeilDiv(src.LargestPart(), group);
   return own_share <= even_share + even_share / (group - 2);
 }
 
-// In doubles, since the worst case of a huge tensor can pass an int64.
+// Geometry::cost. In doubles, since the worst case can overflow an int64.
 int64_t CostOf(const Sharding& src, const Sharding& dst, const Geometry& g,
                const Topology& topology) {
   const auto held = static_cast<double>(src.LargestPart());
   const auto needed = static_cast<double>(dst.LargestPart());
   const auto group = static_cast<double>(g.group.size());
-  auto sends = static_cast<double>(g.same_mesh && (g.aligned || group == 1)
-                                       ? g.copies_in_line.size()
+  auto sends = static_cast<double>(g.same_mesh && (g.nested || group == 1)
+                                       ? g.own_replica_copies.size()
                                        : g.copies.size());
   if (!g.same_mesh && group == 1) {
     sends = std::ceil(sends / static_cast<double>(g.replicas.size()));
   }
-  const double share = std::ceil(g.aligned ? needed / sends : held / group);
+  const double share = std::ceil(g.nested ? needed / sends : held / group);
   if (g.to_all) sends = topology.traits.has_all_gather ? 1 : 0;
-  double cost = g.aligned ? 0 : held * sends + needed;
+  double cost = g.nested ? 0 : held * sends + needed;
   if (group > 1 && held > 0) {
     // Each region in a rank's share is a reduction, whose operands are aligned.
     double regions = 1;
     for (const Axis& axis : dst.axes()) {
-      if (!g.aligned) regions *= static_cast<double>(axis.cuts.size());
+      if (!g.nested) regions *= static_cast<double>(axis.ranges.size());
     }
     const double padding = 2 * kPackAlignment * std::min(regions, share);
     const double scratch = group * share + kPackAlignment;
     const double staged =
         std::max(held + group * share + padding, share * sends + needed);
-    // Scratch lasts as long as the plan, and has a third of the bound.
-    cost = std::max(3 * scratch, 1.5 * staged);
+    cost = StagingCost(staged, scratch, kScratchParts);
   }
   return std::llround(std::min(cost, 16.0 * kMaxPayloadBytes));
 }
 
 }  // namespace
 
-int Geometry::FirstNeeder(const Region& region) const {
-  return region.dst_offset + lane_offset +
+int Geometry::FirstReceiver(const Region& region) const {
+  return region.dst_offset + kept_partial_offset +
          OffsetAlong(dst_mesh, holder_keeps_dims, region.src_offset);
 }
 
@@ -252,15 +255,15 @@ Geometry::Geometry(const Sharding& src, const Sharding& dst,
         line += OffsetAlong(dst_mesh, {m}, *dst_member);
       }
     }
-    copies_in_line = AllOffsets(dst_mesh, free_dims);
-    for (int& offset : copies_in_line) offset += line;
+    own_replica_copies = AllOffsets(dst_mesh, free_dims);
+    for (int& offset : own_replica_copies) offset += line;
   }
-  aligned = IsAligned(src, dst, *this) && NeedersCanReduce(src, dst, *this);
+  nested = IsNested(src, dst, *this) && ReceiversCanReduce(src, dst, *this);
   to_all = std::ssize(copies) == topology.size && replicas.size() == 1 &&
            topology.size > 1;
   has_sole_holder =
       std::all_of(src.axes().begin(), src.axes().end(),
-                  [](const Axis& axis) { return axis.cuts.size() == 1; });
+                  [](const Axis& axis) { return axis.ranges.size() == 1; });
   cost = CostOf(src, dst, *this, topology);
 
   if (dst_member) {
@@ -269,13 +272,13 @@ Geometry::Geometry(const Sharding& src, const Sharding& dst,
     dst_shape = {0};
   }
   RegionFinder finder(src, dst, *this, plan);
-  if (src_member && (!aligned || group.size() > 1))
+  if (src_member && (!nested || group.size() > 1))
     held = finder.Find(true, *src_member);
   if (!dst_member) return;
   needed = finder.Find(false, *dst_member);
   const int first = *dst_member - OffsetAlong(dst_mesh, copy_dims, *dst_member);
   std::erase_if(needed, [&](const Region& region) {
-    return FirstNeeder(region) != first;
+    return FirstReceiver(region) != first;
   });
 }
 

@@ -1,5 +1,6 @@
-// How one rank's boxes meet those of the others, for one pair of shardings. It
-// is the same for every tensor that is sharded alike.
+// How one rank's boxes intersect those of the others, for one pair of
+// shardings. It is the same for every tensor that is sharded alike.
+// core/layout/mesh_data.h defines "member" and "offset".
 
 #ifndef TREECOMM_CORE_PLAN_BOX_GEOMETRY_H_
 #define TREECOMM_CORE_PLAN_BOX_GEOMETRY_H_
@@ -13,34 +14,30 @@
 
 namespace treecomm::internal {
 
-// Where a box of the source meets one of the destination.
+// The intersection of a source box and a destination box.
 struct Region {
   int64_t count;  // Of elements.
-  // Its place in this rank's tensors, as a Piece names it. Each is valid only
-  // if this rank has that tensor's box.
+  // Piece::box for this rank's input and output. Each is valid only if the
+  // region lies in that tensor.
   uint32_t src_box;
   uint32_t dst_box;
-  // The offsets, along the sharding mesh dims, of those who hold and need it.
+  // Of the members that hold it and that need it, along the sharding mesh dims.
   int src_offset;
   int dst_offset;
   // The regions of a source box, end to end, are a run of `box_count` elements,
   // in which this one starts at `position`.
   int64_t position;
   int64_t box_count;
-  int ordinal;  // Differs between neighbours, so that they take turns.
+  int ordinal;  // Differs between neighbours, so that they use other replicas.
 };
 
-// Each mesh dim has one role. Of the source's: it shards; its ranks are
-// replicas; or their parts are reduced. Of the destination's: it shards; all
-// its ranks get a copy; or one keeps the value and the others the identity. A
-// Partial that stays as it is, on the same mesh, is a lane: data never crosses
-// it.
 struct Geometry {
+  // Adds the boxes of its regions to `plan`.
   Geometry(const Sharding& src, const Sharding& dst, const Topology& topology,
            Plan& plan);
 
   // The first member of the destination that gets a region.
-  int FirstNeeder(const Region& region) const;
+  int FirstReceiver(const Region& region) const;
 
   const Mesh& src_mesh;
   const Mesh& dst_mesh;
@@ -48,33 +45,40 @@ struct Geometry {
   std::optional<int> dst_member;
   bool same_mesh;
 
+  // Source mesh dims: those that shard, those along which ranks hold the same,
+  // and those whose Partial is reduced.
   std::vector<int> src_shard_dims;
   std::vector<int> replica_dims;
   std::vector<int> reduced_dims;
+  // Destination mesh dims along which all ranks get the same.
   std::vector<int> copy_dims;
-  // The keeper is the rank that held the value, or else the first.
+  // Those with a new Partial, along which one rank gets the value and the rest
+  // the identity. That rank is the one that held the value, or else the first.
   std::vector<int> holder_keeps_dims;
   std::vector<int> first_keeps_dims;
+  // This rank's offset along dims whose Partial stays as it is, on the same
+  // mesh. No data moves along those.
+  int kept_partial_offset = 0;
 
-  int lane_offset = 0;
-  std::vector<int> replicas;  // Offsets along replica_dims,
+  std::vector<int> replicas;  // All offsets along replica_dims,
   std::vector<int> group;     // along reduced_dims,
   std::vector<int> copies;    // and along copy_dims.
-  // On the same mesh a needer turns to the replica in line with it. These are
-  // the copies in line with this rank.
-  std::vector<int> copies_in_line;
+  // On the same mesh, a rank is served by the replica that has its coordinates
+  // along replica_dims. These are the copies that have this rank's.
+  std::vector<int> own_replica_copies;
 
-  // Whether every rank's destination lies within its own source box, so that
-  // nothing moves, or only within its own group, and then evenly enough that
-  // those who need a region reduce it.
-  bool aligned = false;
+  // Whether each rank's destination box lies within its own source box. Then
+  // nothing moves or, from a Partial, the ranks that need a region reduce it.
+  // False too if that would load some ranks much more than others.
+  bool nested = false;
   // Whether each region goes from its one holder, or reducer, to all ranks.
   bool to_all = false;
+  bool has_sole_holder = false;  // Whether one rank holds the whole tensor.
 
   ReduceOp reduce_op = ReduceOp::kSum;
   double divisor = 1;
-  // What this rank's result is first filled with the identity of, and what it
-  // is last multiplied by.
+  // For a new Partial: this rank first fills its result with the identity of
+  // `fill`, and last multiplies it by `factor`.
   std::optional<ReduceOp> fill;
   double factor = 1;
 
@@ -84,10 +88,8 @@ struct Geometry {
   std::vector<Region> needed;
 
   Dims dst_shape;  // Of this rank's result.
-  // The most elements that any rank stages in a round. The same on all.
+  // What the busiest rank uses of the staging bound, in elements.
   int64_t cost = 0;
-  // Whether one rank holds all of the tensor.
-  bool has_sole_holder = false;
 };
 
 }  // namespace treecomm::internal

@@ -8,77 +8,10 @@
 #include "treecomm/core/plan/box_geometry.h"
 #include "treecomm/core/plan/packing.h"
 #include "treecomm/core/plan/reduce_layout.h"
-#include "treecomm/core/plan/stream.h"
+#include "treecomm/core/plan/reduce_scatter.h"
 
 namespace treecomm::internal {
 namespace {
-
-// Collects the pieces of one round, and turns them into messages.
-class RoundBuilder {
- public:
-  explicit RoundBuilder(const Topology& topology) : topology_(topology) {}
-
-  void Send(int rank, const Piece& piece) {
-    PeerOf(rank).sends.push_back(piece);
-  }
-  void Recv(int rank, const Piece& piece) {
-    PeerOf(rank).recvs.push_back(piece);
-  }
-
-  // A piece that goes from `root` to all: its destination, if that is another
-  // rank, and else its source. `place` is then where this rank's copy goes.
-  void Share(int root, const Piece& piece, const Piece& place, bool may_join) {
-    shared_.resize(topology_.size);
-    shared_[root].push_back(piece);
-    if (root == topology_.rank) {
-      places_.push_back(place);
-      if (piece.space == Space::kInput) own_moves_.push_back({piece, place});
-    }
-    may_join_ &= may_join;
-  }
-
-  void Flush(int64_t round, Plan& plan) {
-    std::sort(touched_.begin(), touched_.end());
-    for (int rank : touched_) {
-      Peer& peer = peers_[rank];
-      PlanSend(peer.sends, rank, {round, 1}, topology_, plan);
-      PlanRecv(peer.recvs, rank, {round, 1}, topology_, plan);
-      peer.sends.clear();
-      peer.recvs.clear();
-    }
-    touched_.clear();
-    if (!may_join_) places_.clear();
-    if (!shared_.empty() &&
-        !PlanAllGather(shared_, places_, {round, 1}, topology_, plan)) {
-      plan.moves.insert(plan.moves.end(), own_moves_.begin(), own_moves_.end());
-    }
-    shared_.clear();
-    places_.clear();
-    own_moves_.clear();
-    may_join_ = true;
-  }
-
- private:
-  struct Peer {
-    Pieces sends;
-    Pieces recvs;
-  };
-
-  Peer& PeerOf(int rank) {
-    peers_.resize(topology_.size);
-    Peer& peer = peers_[rank];
-    if (peer.sends.empty() && peer.recvs.empty()) touched_.push_back(rank);
-    return peer;
-  }
-
-  const Topology& topology_;
-  std::vector<Peer> peers_;
-  std::vector<int> touched_;
-  std::vector<Pieces> shared_;
-  Pieces places_;
-  std::vector<Move> own_moves_;  // Unless the collective fills the places.
-  bool may_join_ = true;
-};
 
 // The index of the BalancedPart that has an element.
 int64_t BalancedPartAt(int64_t length, int64_t parts, int64_t element) {
@@ -95,12 +28,14 @@ int64_t BoundWithoutPadding(const Topology& topology) {
          std::min(4 * kPackAlignment * topology.size, bound / 4);
 }
 
-// Tensors fill a step, of two rounds, until its staging could pass the bound;
-// one that alone could is sliced over several. Every rank counts the same way.
+// Adds tensors to a step of two rounds until its staging could pass the bound.
+// A tensor too large for one step is sliced over several. All ranks count the
+// busiest rank's cost, so they agree on the steps. A plain move uses only a
+// step's first round.
 class Planner {
  public:
   explicit Planner(const Topology& topology)
-      : topology_(topology), first_(topology), second_(topology) {}
+      : topology_(topology), steps_(topology, /*packs=*/true, plan_.exchange) {}
 
   BoxPlan Run(absl::Span<const BoxTask> tasks) && {
     std::map<std::pair<const Sharding*, const Sharding*>, Geometry> geometries;
@@ -121,8 +56,11 @@ class Planner {
       dtype_ = task.dtype;
       AddResult();
       int64_t cost = g_->cost * DTypeSize(dtype_);
-      // Moves too must leave a third to the scratch of reductions.
-      if (reduces && g_->group.size() == 1) cost += cost / 2;
+      // A move must leave room for the scratch of other tensors.
+      if (reduces && g_->group.size() == 1) {
+        cost = static_cast<int64_t>(
+            StagingCost(static_cast<double>(cost), 0, kScratchParts));
+      }
       slices_ = std::max<int64_t>(CeilDiv(cost, bound), 1);
       for (slice_ = 0; slice_ < slices_; ++slice_) {
         const int64_t more = CeilDiv(cost, slices_);
@@ -130,8 +68,8 @@ class Planner {
         used_ += more;
         g_->group.size() == 1 ? AddMoves() : AddReductions();
       }
-      // Ranks may differ in their tasks that stay local.
-      if (cost > 0) ++turn_;
+      // Tasks that stay local do not count, since ranks may differ in those.
+      if (cost > 0) ++rotation_;
     }
     NextStep();
     return std::move(plan_);
@@ -139,11 +77,8 @@ class Planner {
 
  private:
   void NextStep() {
-    first_.Flush(2 * step_, plan_.exchange);
-    second_.Flush(2 * step_ + 1, plan_.exchange);
-    ++step_;
+    steps_.GoToStep(++step_);
     used_ = 0;
-    scratch_used_ = 0;
   }
 
   Piece PieceOf(Space space, const Region& region, Interval elements) const {
@@ -180,10 +115,11 @@ class Planner {
     }
   }
 
-  // Writes an identity into the output or, for a mean, scales it.
+  // Fills the whole output with the identity of `op` or, for a mean, multiplies
+  // it by the factor. `used` is the staging of the last round of `plan`.
   void FoldWhole(ReduceOp op, int64_t count, Plan& plan, int64_t& used) const {
     const int64_t size = DTypeSize(dtype_);
-    // Each part is read, and written.
+    // Half, since a part may be staged as source and as destination.
     const int64_t bound =
         topology_.staging_bytes / 2 / kPackAlignment * kPackAlignment;
     for (int64_t start = 0; start < count;) {
@@ -204,27 +140,28 @@ class Planner {
     }
   }
 
-  // The replica whose turn it is, for the `copy`-th needer of a region.
+  // The offset of the replica that serves the `copy`-th receiver of a region.
   int ReplicaFor(const Region& region, size_t copy) const {
-    return g_->replicas[(turn_ + region.ordinal + copy) % g_->replicas.size()];
+    return g_
+        ->replicas[(rotation_ + region.ordinal + copy) % g_->replicas.size()];
   }
 
   // The rank from which a member of the destination gets a region.
-  int HolderOf(const Region& region, int needer) const {
+  int HolderOf(const Region& region, int receiver) const {
     const Geometry& g = *g_;
     if (g.same_mesh) {
       return g.src_mesh
-          .ranks()[region.src_offset + g.lane_offset +
-                   OffsetAlong(g.src_mesh, g.replica_dims, needer)];
+          .ranks()[region.src_offset + g.kept_partial_offset +
+                   OffsetAlong(g.src_mesh, g.replica_dims, receiver)];
     }
-    const int rank = g.dst_mesh.ranks()[needer];
+    const int rank = g.dst_mesh.ranks()[receiver];
     const std::optional<int> own = g.src_mesh.IndexOf(rank);
     if (own &&
         OffsetAlong(g.src_mesh, g.src_shard_dims, *own) == region.src_offset)
       return rank;
     const auto copy =
         std::lower_bound(g.copies.begin(), g.copies.end(),
-                         OffsetAlong(g.dst_mesh, g.copy_dims, needer));
+                         OffsetAlong(g.dst_mesh, g.copy_dims, receiver));
     return g.src_mesh.ranks()[region.src_offset +
                               ReplicaFor(region, copy - g.copies.begin())];
   }
@@ -243,123 +180,99 @@ class Planner {
       if (part.size == 0) continue;
       const Piece dst = PieceOf(Space::kOutput, region, part);
       if (g.to_all) {
-        // A sole holder's result may be its input, which nothing may write.
-        first_.Share(holder,
-                     holder == me ? PieceOf(Space::kInput, region, part) : dst,
-                     dst, !g.has_sole_holder);
+        // The result of a rank that holds everything may be its input.
+        steps_.scatter().Replicate(holder, PieceOf(Space::kInput, region, part),
+                                   dst, /*may_alias=*/g.has_sole_holder);
       } else if (holder != me) {
-        first_.Recv(holder, dst);
+        steps_.scatter().Recv(holder, {dst});
       }
     }
     if (g.to_all) return;
     for (const Region& region : g.held) {
       const Interval part = Sliced({0, region.count});
       if (part.size == 0) continue;
-      const int first = g.FirstNeeder(region);
-      for (int copy : g.same_mesh ? g.copies_in_line : g.copies) {
+      const int first = g.FirstReceiver(region);
+      for (int copy : g.same_mesh ? g.own_replica_copies : g.copies) {
         const int rank = g.dst_mesh.ranks()[first + copy];
         if (rank != me && HolderOf(region, first + copy) == me) {
-          first_.Send(rank, PieceOf(Space::kInput, region, part));
+          steps_.scatter().Send(rank, {PieceOf(Space::kInput, region, part)});
         }
       }
     }
   }
 
-  // Who works on a region. Each is a list of offsets from a member.
-  struct Crew {
-    int group;  // In the source mesh.
-    int first_needer;
-    absl::Span<const int> needers;
+  // The members that take part in the reduction of a region.
+  struct Participants {
+    int group;  // The first contributor. Geometry::group has offsets from it.
+    int first_receiver;
+    absl::Span<const int> receivers;  // Offsets from the first.
   };
 
   // Nothing if this rank's replica has no part in the region.
-  std::optional<Crew> CrewOf(const Region& region) const {
+  std::optional<Participants> ParticipantsOf(const Region& region) const {
     const Geometry& g = *g_;
-    const int base = region.src_offset + g.lane_offset;
-    const int first = g.FirstNeeder(region);
-    if (!g.aligned) return Crew{base + ReplicaFor(region, 0), first, g.copies};
+    const int base = region.src_offset + g.kept_partial_offset;
+    const int first = g.FirstReceiver(region);
+    if (!g.nested)
+      return Participants{base + ReplicaFor(region, 0), first, g.copies};
     const int replica =
         OffsetAlong(g.src_mesh, g.replica_dims, g.src_member.value_or(0));
-    if (OffsetAlong(g.src_mesh, g.replica_dims, first + g.copies_in_line[0]) !=
-        replica) {
+    if (OffsetAlong(g.src_mesh, g.replica_dims,
+                    first + g.own_replica_copies[0]) != replica) {
       return std::nullopt;
     }
-    return Crew{base + replica, first, g.copies_in_line};
+    return Participants{base + replica, first, g.own_replica_copies};
   }
 
-  // Calls `visit(rank, elements)` for each reducer of a region. If aligned, its
-  // needers share it out. Otherwise its group shares out the whole source box.
+  // Calls `visit(rank, elements)` for each reducer of a region. If nested,
+  // the region is divided among the ranks that need it. Otherwise the whole
+  // source box is divided among the ranks that contribute to it.
   template <typename Visit>
-  void ForEachShare(const Region& region, const Crew& crew, Visit visit) const {
+  void ForEachShare(const Region& region, const Participants& who,
+                    Visit visit) const {
     const Geometry& g = *g_;
-    const absl::Span<const int> offsets = g.aligned ? crew.needers : g.group;
-    const int base = g.aligned ? crew.first_needer : crew.group;
-    const int64_t total = g.aligned ? region.count : region.box_count;
-    const int64_t start = g.aligned ? 0 : region.position;
+    const absl::Span<const int> offsets = g.nested ? who.receivers : g.group;
+    const int base = g.nested ? who.first_receiver : who.group;
+    const int64_t total = g.nested ? region.count : region.box_count;
+    const int64_t start = g.nested ? 0 : region.position;
     const int64_t end = start + region.count;
     const int64_t count = std::ssize(offsets);
     // Single elements should not always fall to the first ranks.
-    const int64_t turn = total < count ? turn_ : 0;
+    const int64_t rotation = total < count ? rotation_ : 0;
     const int64_t last = BalancedPartAt(total, count, end - 1);
     for (int64_t i = BalancedPartAt(total, count, start); i <= last; ++i) {
       const Interval share = Sliced(BalancedPart(total, count, i));
       const int64_t from = std::max(share.start, start);
       const int64_t to = std::min(share.start + share.size, end);
       if (from >= to) continue;
-      visit(g.src_mesh.ranks()[base + offsets[(i + turn) % count]],
+      visit(g.src_mesh.ranks()[base + offsets[(i + rotation) % count]],
             Interval{from - start, to - from});
     }
   }
 
-  Piece NewScratch(int64_t count) {
-    // Padding would multiply the size of small pieces.
-    constexpr int64_t kLeastPadded = 4096;
-    const int64_t size = DTypeSize(dtype_);
-    const int64_t bytes = count * size;
-    const Piece piece = Piece::Scratch(
-        AlignUp(scratch_used_, bytes < kLeastPadded ? size : kPackAlignment),
-        bytes);
-    scratch_used_ = piece.offset + piece.bytes;
-    plan_.exchange.scratch_bytes =
-        std::max(plan_.exchange.scratch_bytes, scratch_used_);
-    return piece;
-  }
-
   // Reduces this rank's share of a region, and passes it on.
-  void ReduceShare(const Region& region, const Crew& crew, Interval part) {
+  void ReduceShare(const Region& region, const Participants& who,
+                   Interval part) {
     const Geometry& g = *g_;
-    const int me = topology_.rank;
-    Plan& plan = plan_.exchange;
-    const auto first_source = static_cast<uint32_t>(plan.sources.size());
-    for (int offset : g.group) {
-      const int rank = g.src_mesh.ranks()[crew.group + offset];
-      const Piece source = rank == me ? PieceOf(Space::kInput, region, part)
-                                      : NewScratch(part.size);
-      if (rank != me) first_.Recv(rank, source);
-      plan.sources.push_back({plan.AddOperand(source), rank});
-    }
-    const bool needs =
-        g.dst_member &&
-        std::binary_search(crew.needers.begin(), crew.needers.end(),
-                           *g.dst_member - crew.first_needer);
-    const Piece result =
-        needs ? PieceOf(Space::kOutput, region, part) : NewScratch(part.size);
-    plan.RoundAt(2 * step_).folds.push_back(
-        {dtype_, g.reduce_op, part.size, first_source,
-         static_cast<uint32_t>(g.group.size()), plan.AddOperand(result), 1,
-         g.divisor});
-    if (g.to_all) return;
-    for (int offset : crew.needers) {
-      const int rank = g.dst_mesh.ranks()[crew.first_needer + offset];
-      if (rank != me) second_.Send(rank, result);
-    }
+    contributors_.clear();
+    receivers_.clear();
+    for (int offset : g.group)
+      contributors_.push_back(g.src_mesh.ranks()[who.group + offset]);
+    for (int offset : who.receivers)
+      receivers_.push_back(g.dst_mesh.ranks()[who.first_receiver + offset]);
+    const Piece output = PieceOf(Space::kOutput, region, part);
+    const bool keeps = std::ranges::count(receivers_, topology_.rank) > 0;
+    steps_.Reduce({dtype_, g.reduce_op, part.size, g.divisor, contributors_,
+                   g.to_all, receivers_},
+                  {PieceOf(Space::kInput, region, part)},
+                  {&output, keeps ? 1U : 0U});
   }
 
-  // A reduce-scatter over the whole communicator, of large enough parts. Every
-  // rank then holds every region, and one needs it.
+  // Whether the task is a sum over the whole communicator, of large regions
+  // that one rank needs each. The backend then reduces each to that rank.
   bool BackendSums() const {
     const Geometry& g = *g_;
-    if (!g.aligned || g.reduce_op != ReduceOp::kSum || g.copies.size() != 1 ||
+    if (!g.nested || g.reduce_op != ReduceOp::kSum || g.copies.size() != 1 ||
         std::ssize(g.group) != topology_.size || !BackendMayAdd(dtype_) ||
         (topology_.traits.summable_dtypes >> static_cast<int>(dtype_) & 1) ==
             0) {
@@ -373,18 +286,12 @@ class Planner {
   }
 
   void SumOnBackend() {
-    Plan& plan = plan_.exchange;
     for (const Region& region : g_->held) {
       const Interval part = Sliced({0, region.count});
       if (part.size == 0) continue;
-      const int root = g_->dst_mesh.ranks()[g_->FirstNeeder(region)];
-      const Piece src = PieceOf(Space::kInput, region, part);
-      Message message = {Transfer::Kind::kReduce, root, src.bytes,
-                         plan.AddOperand(src),    {},   dtype_};
-      if (root == topology_.rank) {
-        message.dst = plan.AddOperand(PieceOf(Space::kOutput, region, part));
-      }
-      plan.RoundAt(2 * step_).messages.push_back(message);
+      steps_.scatter().Sum(g_->dst_mesh.ranks()[g_->FirstReceiver(region)],
+                           dtype_, {PieceOf(Space::kInput, region, part)},
+                           {PieceOf(Space::kOutput, region, part)});
     }
   }
 
@@ -393,44 +300,41 @@ class Planner {
     const Geometry& g = *g_;
     const int me = topology_.rank;
     for (const Region& region : g.held) {
-      const std::optional<Crew> crew = CrewOf(region);
+      const std::optional<Participants> who = ParticipantsOf(region);
       const int member = g.src_member.value_or(0);
-      if (!crew || crew->group !=
-                       member - OffsetAlong(g.src_mesh, g.reduced_dims, member))
+      if (!who || who->group !=
+                      member - OffsetAlong(g.src_mesh, g.reduced_dims, member))
         continue;
-      ForEachShare(region, *crew, [&](int reducer, Interval part) {
+      ForEachShare(region, *who, [&](int reducer, Interval part) {
         if (reducer == me) {
-          ReduceShare(region, *crew, part);
+          ReduceShare(region, *who, part);
         } else {
-          first_.Send(reducer, PieceOf(Space::kInput, region, part));
+          steps_.Contribute(reducer, {PieceOf(Space::kInput, region, part)});
         }
       });
     }
     for (const Region& region : g.needed) {
-      const std::optional<Crew> crew = CrewOf(region);
-      if (!crew) continue;
-      ForEachShare(region, *crew, [&](int reducer, Interval part) {
-        const Piece piece = PieceOf(Space::kOutput, region, part);
-        if (g.to_all) {
-          second_.Share(reducer, piece, piece, true);
-        } else if (reducer != me) {
-          second_.Recv(reducer, piece);
-        }
+      const std::optional<Participants> who = ParticipantsOf(region);
+      if (!who) continue;
+      ForEachShare(region, *who, [&](int reducer, Interval part) {
+        if (reducer == me) return;
+        steps_.Receive(reducer, g.to_all,
+                       {PieceOf(Space::kOutput, region, part)});
       });
     }
   }
 
   const Topology& topology_;
   BoxPlan plan_;
-  // Parts travel in a step's first round, and reduced shares in its second.
-  RoundBuilder first_;
-  RoundBuilder second_;
+  ReduceScatter steps_;
   int64_t step_ = 0;
-  int64_t used_ = 0;
-  int64_t scratch_used_ = 0;
+  int64_t used_ = 0;  // Of the bound, in this step.
   int64_t fill_used_ = 0;
   int64_t scale_used_ = 0;
-  int64_t turn_ = 0;
+  // Grows with each task, to spread the work over replicas and reducers.
+  int64_t rotation_ = 0;
+  std::vector<int> contributors_;  // Of one share. Kept for their capacity.
+  std::vector<int> receivers_;
 
   // The task at hand.
   const Geometry* g_ = nullptr;

@@ -29,19 +29,21 @@ struct BoxTask {
 struct BoxPlan {
   struct Result {
     Dims shape;  // A placeholder's, outside the destination mesh.
-    // Set if the result is just this box of the input, as a Piece of `exchange`
-    // names it, and may so share its memory.
+    // Set if the result is just a box of the input, and so may share its
+    // memory. The value is a Piece::box of `exchange`.
     std::optional<uint32_t> view;
   };
 
   int64_t Footprint() const {
     return fill.Footprint() + exchange.Footprint() + scale.Footprint() +
-           std::ssize(results) * int64_t{sizeof(Result)};
+           HeapBytes(results);
   }
 
   std::vector<Result> results;
-  // They run in this order. Only `exchange` has messages: `fill` writes the
-  // identity of a Partial destination, and `scale` prepares its mean.
+  // They run in this order. Only `exchange` has messages: For a Partial
+  // destination, `fill` writes identities, and `scale` multiplies the value so
+  // that the mean over ranks gives it back. Each alone may stage up to the
+  // bound, so they must not hold separate staging buffers at once.
   Plan fill;
   Plan exchange;
   Plan scale;

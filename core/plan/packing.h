@@ -31,14 +31,15 @@ inline size_t AlignmentLog2(int64_t bytes) {
   return std::countr_zero(static_cast<uint64_t>(bytes | kPackAlignment));
 }
 
-// Pieces go in the order of their class.
+// Pieces are packed in rising order of this. Classes 0 to 4 are small pieces
+// whose size is a multiple of 16, 8, 4, 2 and 1.
 inline int PackClass(int64_t bytes, int64_t direct_bytes) {
   if (bytes >= direct_bytes) return kLargeClass;
   return kLargeClass - 1 - static_cast<int>(AlignmentLog2(bytes));
 }
 
-// Of one message. Count every size, call Finish, and then Place the same sizes
-// in that order.
+// Gives small pieces their offsets in one message. Count every size, call
+// Finish, and then Place the same sizes in the same order.
 class PackedLayout {
  public:
   void Count(int64_t bytes) { Place(bytes); }

@@ -2,16 +2,22 @@
 // all ranks know: dtypes, shapes and options. It holds no addresses or strides,
 // so it serves every call with the same schemas, and the executor alone decides
 // what needs staging.
+//
+// A plan is a list of rounds. A round is one batch for the transport, like an
+// ncclGroup, followed by local reductions. Round i of every rank's plan holds
+// the two ends of the same messages.
 
 #ifndef TREECOMM_CORE_PLAN_PLAN_H_
 #define TREECOMM_CORE_PLAN_PLAN_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <vector>
 
 #include "absl/types/span.h"
 #include "treecomm/core/backend/transport.h"
+#include "treecomm/core/base/bytes.h"
 #include "treecomm/core/layout/interval.h"
 #include "treecomm/core/tensor/reduce_op.h"
 
@@ -25,11 +31,35 @@ struct Topology {
   TransportTraits traits = {};
 };
 
+// How much of `staging_bytes` some work uses. It has `staged` bytes of operands
+// in its fullest round, all of which count since a planner knows no strides,
+// and needs `scratch`. The two buffers may be fullest in different rounds, so a
+// plan sets aside one in `parts` of the bound for scratch.
+constexpr double StagingCost(double staged, double scratch, int parts) {
+  return std::max(scratch * parts, staged * parts / (parts - 1));
+}
+
+// The `parts` that suits a reduce-scatter, which stages up to twice its
+// scratch.
+inline constexpr int kScratchParts = 3;
+
+// `count` rounds, from `first` on.
+struct RoundSpan {
+  int64_t first = 0;
+  int64_t count = 1;
+};
+
+// Rounds enough to stay within the bound, if the work of the busiest rank costs
+// `bytes`. Without scratch, that is all that it sends and receives.
+inline RoundSpan RoundsFor(int64_t bytes, const Topology& topology) {
+  return {0, std::max<int64_t>(CeilDiv(bytes, topology.staging_bytes), 1)};
+}
+
 enum class Space : uint8_t {
   kInput,
   kOutput,
-  kScratch,  // One flat buffer that lasts for the plan.
-  kNowhere,  // Bytes that hold a place in a message.
+  kScratch,  // One flat buffer of Plan::scratch_bytes, which all rounds share.
+  kNowhere,  // Padding in a message: never read from or copied to a tensor.
 };
 
 // Some bytes of a tensor, or of a box in it, counted in row-major order.
@@ -45,11 +75,19 @@ struct Piece {
   }
 
   Space space;
-  uint32_t tensor;  // In the table of its space.
-  uint32_t box;     // Its first interval in Plan::boxes, one for each dim.
+  uint32_t tensor;  // Which input or output.
+  uint32_t box;     // kWhole, or where its intervals start in Plan::boxes.
   int64_t offset;
   int64_t bytes;
 };
+
+using Pieces = std::vector<Piece>;
+
+inline int64_t TotalBytes(absl::Span<const Piece> pieces) {
+  int64_t bytes = 0;
+  for (const Piece& piece : pieces) bytes += piece.bytes;
+  return bytes;
+}
 
 // A run of Plan::pieces, seen as one flat buffer.
 struct Operand {
@@ -72,7 +110,8 @@ struct FoldSource {
   int rank;  // Whose weight it has in a mean.
 };
 
-// A Reduction, with operands for its addresses.
+// A local elementwise reduction of its sources, in their order, into `dst`.
+// With no sources it writes the identity of `op`.
 struct Fold {
   DType dtype;
   ReduceOp op;
@@ -93,12 +132,18 @@ struct Move {
   Piece dst;
 };
 
-// One batch for the transport, and the folds that follow it. Of what the
-// messages write, those read only scratch.
+// The folds run after the messages. They may read what this round received into
+// scratch, but not what it received into an output.
 struct Round {
   std::vector<Message> messages;
   std::vector<Fold> folds;
 };
+
+// The memory that some vectors hold, spare capacity included.
+template <typename... T>
+int64_t HeapBytes(const std::vector<T>&... vectors) {
+  return static_cast<int64_t>(((vectors.capacity() * sizeof(T)) + ...));
+}
 
 struct Plan {
   bool empty() const { return rounds.empty() && moves.empty(); }
@@ -108,10 +153,12 @@ struct Plan {
     return rounds[index];
   }
 
-  Operand AddOperand(const Piece& piece) {
-    pieces.push_back(piece);
-    return {static_cast<uint32_t>(pieces.size() - 1), 1};
+  Operand AddPieces(absl::Span<const Piece> run) {
+    pieces.insert(pieces.end(), run.begin(), run.end());
+    return {static_cast<uint32_t>(pieces.size() - run.size()),
+            static_cast<uint32_t>(run.size())};
   }
+  Operand AddOperand(const Piece& piece) { return AddPieces({&piece, 1}); }
 
   uint32_t AddBox(absl::Span<const Interval> box) {
     boxes.insert(boxes.end(), box.begin(), box.end());
@@ -122,20 +169,15 @@ struct Plan {
     return {pieces.data() + operand.first, operand.count};
   }
 
-  // About what it takes in memory, for a cache's bound.
+  // Bytes of memory, for the bound of a cache.
   int64_t Footprint() const {
-    size_t bytes = pieces.size() * sizeof(Piece) + moves.size() * sizeof(Move) +
-                   boxes.size() * sizeof(Interval) +
-                   sources.size() * sizeof(FoldSource);
-    for (const Round& round : rounds) {
-      bytes += sizeof round + round.messages.size() * sizeof(Message) +
-               round.folds.size() * sizeof(Fold);
-    }
-    return static_cast<int64_t>(bytes);
+    int64_t bytes = HeapBytes(rounds, moves, pieces, boxes, sources);
+    for (const Round& r : rounds) bytes += HeapBytes(r.messages, r.folds);
+    return bytes;
   }
 
   std::vector<Round> rounds;
-  std::vector<Move> moves;  // Independent of the rounds.
+  std::vector<Move> moves;  // No round reads or writes what they write.
   std::vector<Piece> pieces;
   std::vector<Interval> boxes;
   std::vector<FoldSource> sources;

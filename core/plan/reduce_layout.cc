@@ -64,8 +64,9 @@ ReduceLayout::ReduceLayout(std::vector<ReduceTensor> tensors_in,
   }
 }
 
-Operand ReduceLayout::Select(const Segment& segment, int64_t start,
-                             int64_t count, Space space, Plan& plan) const {
+Pieces ReduceLayout::PiecesOf(const Segment& segment, Interval elements,
+                              Space space) const {
+  int64_t start = elements.start;
   const auto start_of = [&](uint32_t i) {
     return (flat_offsets[i] - segment.flat_offset) / segment.in_size();
   };
@@ -76,17 +77,23 @@ Operand ReduceLayout::Select(const Segment& segment, int64_t start,
       [&](uint32_t i) { return start_of(i) + tensors[i].count <= start; });
   const int64_t size =
       space == Space::kInput ? segment.in_size() : segment.out_size();
-  Operand operand = {static_cast<uint32_t>(plan.pieces.size()), 0};
-  for (const int64_t end = start + count; start < end; ++member) {
+  Pieces pieces;
+  for (const int64_t end = start + elements.size; start < end; ++member) {
     const int64_t skipped = start - start_of(*member);
     const int64_t taken =
         std::min(tensors[*member].count - skipped, end - start);
-    plan.pieces.push_back(
+    pieces.push_back(
         {space, *member, Piece::kWhole, skipped * size, taken * size});
-    ++operand.count;
     start += taken;
   }
-  return operand;
+  return pieces;
+}
+
+int64_t ReduceLayout::Footprint() const {
+  int64_t bytes =
+      HeapBytes(tensors, teams, segments, order, flat_offsets, result_offsets);
+  for (const std::vector<int>& team : teams) bytes += HeapBytes(team);
+  return bytes;
 }
 
 }  // namespace treecomm::internal

@@ -1,5 +1,6 @@
-// Orders the tensors of a reduction so that those reduced alike are adjacent,
-// in flat buffers and in the result. A run of them is then one reduction.
+// Orders the tensors of a reduction so that those with the same dtype, op and
+// contributors are adjacent, in flat buffers and in the result. One kernel can
+// then reduce a run of them, which is a "segment".
 
 #ifndef TREECOMM_CORE_PLAN_REDUCE_LAYOUT_H_
 #define TREECOMM_CORE_PLAN_REDUCE_LAYOUT_H_
@@ -25,7 +26,7 @@ struct ReduceTensor {
   DType dtype;
   ReduceOp op;
   int64_t count;
-  uint32_t team;  // The ranks that have it: an index into the teams.
+  uint32_t team;  // Indexes ReduceLayout::teams.
 };
 
 struct ReduceLayout {
@@ -46,13 +47,15 @@ struct ReduceLayout {
   ReduceLayout(std::vector<ReduceTensor> tensors,
                std::vector<std::vector<int>> teams, int64_t direct_bytes);
 
-  // Adds the pieces, in kInput or kOutput, of `count` elements of a segment
-  // from `start` on.
-  Operand Select(const Segment& segment, int64_t start, int64_t count,
-                 Space space, Plan& plan) const;
+  // The pieces, in kInput or kOutput, of some elements of a segment.
+  Pieces PiecesOf(const Segment& segment, Interval elements, Space space) const;
+
+  // Bytes of memory, for the bound of a cache.
+  int64_t Footprint() const;
 
   std::vector<ReduceTensor> tensors;
-  std::vector<std::vector<int>> teams;  // Each is sorted.
+  // The distinct sets of ranks that contribute to a tensor. Each is sorted.
+  std::vector<std::vector<int>> teams;
   std::vector<Segment> segments;
   std::vector<uint32_t> order;  // The tensors that have elements.
 

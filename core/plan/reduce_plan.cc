@@ -1,61 +1,67 @@
 #include "treecomm/core/plan/reduce_plan.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
+#include <optional>
 #include <vector>
 
 #include "treecomm/core/base/bytes.h"
 #include "treecomm/core/plan/packing.h"
+#include "treecomm/core/plan/reduce_scatter.h"
 
 namespace treecomm::internal {
 namespace {
 
-using Kind = Transfer::Kind;
 using Segment = ReduceLayout::Segment;
+using Segments = std::vector<const Segment*>;
 
 class Planner {
  public:
   Planner(const ReduceLayout& layout, const ReducePolicy& policy,
           const Topology& topology)
-      : layout_(layout), policy_(policy), topology_(topology) {}
+      : layout_(layout),
+        root_(policy.root),
+        policy_(policy),
+        topology_(topology),
+        gets_result_(root_.value_or(topology.rank) == topology.rank),
+        steps_(topology, /*packs=*/false, plan_) {}
 
   Plan Run() && {
     if (layout_.segments.empty()) return {};
+    const int ranks = topology_.size;
     const bool small = layout_.flat_bytes <= kSmallReductionBytes;
-    if (small && topology_.size > 1 &&
-        (topology_.size + 2) * layout_.flat_bytes + layout_.result_bytes <=
+    if (small && ranks > 1 &&
+        (ranks + 2) * layout_.flat_bytes + layout_.result_bytes <=
             topology_.staging_bytes) {
       GatherWhole();
       return std::move(plan_);
     }
-    std::vector<const Segment*> ours;
-    std::vector<const Segment*> backends;
+    Segments scattered;
+    Segments on_backend;
     for (const Segment& segment : layout_.segments) {
-      (!small && BackendSums(segment) ? backends : ours).push_back(&segment);
+      const bool backend = !small && BackendSums(segment);
+      (backend ? on_backend : scattered).push_back(&segment);
+      if (!backend) scratch_parts_ = ScratchParts(segment);
     }
-    const int64_t chunks =
-        CeilDiv(CostOf(ours) + CostOf(backends), topology_.staging_bytes);
-    Divide(backends, chunks, [&](const Slice& slice, int64_t chunk) {
-      SumOnBackend(slice, 2 * chunk);
+    const int64_t steps =
+        RoundsFor(CostOf(scattered) + CostOf(on_backend), topology_).count;
+    Divide(on_backend, steps, [&](const Slice& slice, int64_t step) {
+      steps_.GoToStep(step);
+      SumOnBackend(slice);
     });
-    Divide(ours, chunks * topology_.size,
-           [&](const Slice& slice, int64_t cell) {
-             ScatterAndShare(slice, static_cast<int>(cell % topology_.size),
-                             2 * (cell / topology_.size));
-           });
+    Divide(scattered, steps * ranks, [&](const Slice& slice, int64_t share) {
+      steps_.GoToStep(share / ranks);
+      AddShare(slice, static_cast<int>(share % ranks));
+    });
     return std::move(plan_);
   }
 
  private:
-  // Some elements of a segment.
   struct Slice {
     const Segment& segment;
-    int64_t start;
-    int64_t count;
+    Interval elements;
   };
-
-  bool GetsResult(int rank) const {
-    return policy_.root.value_or(rank) == rank;
-  }
 
   bool BackendSums(const Segment& segment) const {
     const bool is_sum = segment.op == ReduceOp::kSum ||
@@ -67,12 +73,24 @@ class Planner {
            std::ssize(layout_.teams[segment.team]) == topology_.size;
   }
 
-  // The most staging that an element can need: sent, received and reduced.
-  static int64_t CostPerElement(const Segment& segment) {
-    return 2 * segment.in_size() + segment.out_size();
+  // Where results are wider than inputs, scratch needs less of the bound. The
+  // segment that needs most decides for all.
+  int ScratchParts(const Segment& segment) const {
+    const auto widening = segment.out_size() / segment.in_size();
+    return std::min(scratch_parts_,
+                    kScratchParts - 1 + static_cast<int>(widening));
   }
 
-  static int64_t CostOf(const std::vector<const Segment*>& segments) {
+  // A step's first round stages the input and, on two ranks, half the result.
+  // Its second stages the result.
+  int64_t CostPerElement(const Segment& segment) const {
+    const auto in = static_cast<double>(segment.in_size());
+    const auto out = static_cast<double>(segment.out_size());
+    return std::llround(std::ceil(
+        StagingCost(std::max(2 * in, out), in, ScratchParts(segment))));
+  }
+
+  int64_t CostOf(const Segments& segments) const {
     int64_t cost = 0;
     for (const Segment* segment : segments) {
       cost += segment->count * CostPerElement(*segment);
@@ -80,36 +98,39 @@ class Planner {
     return cost;
   }
 
-  // Cuts the segments into `cells` runs of about equal cost.
+  // Cuts the segments into `parts` runs of about equal cost, and calls
+  // `visit(slice, part)` for each slice of each run.
   template <typename Visit>
-  static void Divide(const std::vector<const Segment*>& segments, int64_t cells,
-                     Visit visit) {
-    const int64_t share = CeilDiv(CostOf(segments), cells);
+  void Divide(const Segments& segments, int64_t parts, Visit visit) const {
+    const int64_t part_cost = CeilDiv(CostOf(segments), parts);
     int64_t position = 0;
     for (const Segment* segment : segments) {
       const int64_t cost = CostPerElement(*segment);
       for (int64_t start = 0; start < segment->count;) {
-        const int64_t cell = position / share;
-        const int64_t room = CeilDiv((cell + 1) * share - position, cost);
+        const int64_t part = position / part_cost;
+        const int64_t room = CeilDiv((part + 1) * part_cost - position, cost);
         const int64_t count =
             std::min(segment->count - start,
                      AlignUp(room, kPackAlignment / segment->in_size()));
-        visit(Slice{*segment, start, count}, cell);
+        visit(Slice{*segment, {start, count}}, part);
         start += count;
         position += count * cost;
       }
     }
   }
 
-  Operand Select(const Slice& slice, Space space) {
-    return layout_.Select(slice.segment, slice.start, slice.count, space,
-                          plan_);
+  Pieces Input(const Slice& slice) const {
+    return layout_.PiecesOf(slice.segment, slice.elements, Space::kInput);
   }
 
-  void Add(int64_t round, const Message& message) {
-    plan_.RoundAt(round).messages.push_back(message);
+  // Empty if this rank gets no result.
+  Pieces Output(const Slice& slice) const {
+    if (!gets_result_) return {};
+    return layout_.PiecesOf(slice.segment, slice.elements, Space::kOutput);
   }
 
+  // In one round, each rank that gets the result receives every rank's packed
+  // input into scratch, and folds all of it.
   void GatherWhole() {
     // Each rank's buffer starts on a multiple of the widest element.
     const int64_t bytes = layout_.flat_bytes;
@@ -117,129 +138,93 @@ class Planner {
     const auto flat = [&](int rank) {
       return Piece::Scratch(rank * stride, bytes);
     };
-    const bool all_gather = !policy_.root && topology_.traits.has_all_gather;
-    const bool receives = GetsResult(topology_.rank);
+    const int me = topology_.rank;
+    const bool all_gather = !root_ && topology_.traits.has_all_gather;
+    RoundBuilder& builder = steps_.scatter();
 
-    Operand mine = {static_cast<uint32_t>(plan_.pieces.size()), 0};
+    Pieces mine;
     for (const Segment& segment : layout_.segments) {
-      mine.count += Select({segment, 0, segment.count}, Space::kInput).count;
+      const Pieces pieces = Input({segment, {0, segment.count}});
+      mine.insert(mine.end(), pieces.begin(), pieces.end());
     }
+    if (!gets_result_) return builder.Send(root_.value_or(0), mine);
+    plan_.scratch_bytes = topology_.size * stride;
     if (all_gather) {
-      plan_.AddOperand({Space::kNowhere, 0, Piece::kWhole, 0, stride - bytes});
-      if (stride > bytes) ++mine.count;
-      Add(0, {Kind::kAllGather, 0, stride, mine,
-              plan_.AddOperand(Piece::Scratch(0, topology_.size * stride))});
-    } else if (!receives) {
-      Add(0, {Kind::kSend, policy_.root.value_or(0), bytes, mine});
-      return;
-    } else {
-      for (int rank = 0; rank < topology_.size; ++rank) {
-        if (rank != topology_.rank) {
-          Add(0, {policy_.root ? Kind::kRecv : Kind::kBroadcast,
-                  rank,
-                  bytes,
-                  {},
-                  plan_.AddOperand(flat(rank))});
-        } else if (!policy_.root) {
-          Add(0, {Kind::kBroadcast, rank, bytes, mine});
-        }
+      if (stride > bytes)
+        mine.push_back({Space::kNowhere, 0, Piece::kWhole, 0, stride - bytes});
+      builder.round().messages.push_back(
+          {Transfer::Kind::kAllGather, 0, stride, plan_.AddPieces(mine),
+           plan_.AddOperand(Piece::Scratch(0, plan_.scratch_bytes))});
+    }
+    for (int rank = 0; rank < topology_.size && !all_gather; ++rank) {
+      if (rank == me) {
+        if (!root_) builder.Broadcast(me, mine);
+      } else if (root_) {
+        builder.Recv(rank, {flat(rank)});
+      } else {
+        builder.Broadcast(rank, {flat(rank)});
       }
     }
-    plan_.scratch_bytes = topology_.size * stride;
     for (const Segment& segment : layout_.segments) {
-      const Slice whole = {segment, 0, segment.count};
+      const Slice whole = {segment, {0, segment.count}};
       const std::vector<int>& team = layout_.teams[segment.team];
       const auto first = static_cast<uint32_t>(plan_.sources.size());
       for (int rank : team) {
         // Only an all-gather brings this rank's own buffer to the scratch.
         const Operand source =
-            rank == topology_.rank && !all_gather
-                ? Select(whole, Space::kInput)
+            rank == me && !all_gather
+                ? plan_.AddPieces(Input(whole))
                 : plan_.AddOperand(flat(rank).Part(
                       segment.flat_offset, segment.count * segment.in_size()));
         plan_.sources.push_back({source, rank});
       }
-      plan_.RoundAt(0).folds.push_back(
+      builder.round().folds.push_back(
           {segment.dtype, segment.op, segment.count, first,
-           static_cast<uint32_t>(team.size()), Select(whole, Space::kOutput)});
+           static_cast<uint32_t>(team.size()), plan_.AddPieces(Output(whole))});
     }
   }
 
-  void SumOnBackend(const Slice& slice, int64_t round) {
+  void SumOnBackend(const Slice& slice) {
     const Segment& segment = slice.segment;
-    const bool receives = GetsResult(topology_.rank);
-    const Operand src = Select(slice, Space::kInput);
-    const Operand dst = receives ? Select(slice, Space::kOutput) : Operand();
-    Add(round, {policy_.root ? Kind::kReduce : Kind::kAllReduce,
-                policy_.root.value_or(0), slice.count * segment.in_size(), src,
-                dst, segment.dtype});
-    if (segment.op != ReduceOp::kMean || !receives) return;
-    plan_.RoundAt(round + 1).folds.push_back(
-        {segment.dtype, segment.op, slice.count,
-         static_cast<uint32_t>(plan_.sources.size()), 1, dst, 1,
+    steps_.scatter().Sum(root_, segment.dtype, Input(slice), Output(slice));
+    if (segment.op != ReduceOp::kMean || !gets_result_) return;
+    // A fold cannot read an output in the round that receives it.
+    const Operand sum = steps_.scatter().round().messages.back().dst;
+    steps_.gather().round().folds.push_back(
+        {segment.dtype, segment.op, slice.elements.size,
+         static_cast<uint32_t>(plan_.sources.size()), 1, sum, 1,
          static_cast<double>(topology_.size)});
-    plan_.sources.push_back({dst, topology_.rank});
+    plan_.sources.push_back({sum, topology_.rank});
   }
 
-  Operand AddScratch(int64_t bytes, int64_t round) {
-    if (round != scratch_round_) {
-      scratch_round_ = round;
-      scratch_used_ = 0;
-    }
-    const int64_t offset = AlignUp(scratch_used_, kPackAlignment);
-    scratch_used_ = offset + bytes;
-    plan_.scratch_bytes = std::max(plan_.scratch_bytes, scratch_used_);
-    return plan_.AddOperand(Piece::Scratch(offset, bytes));
-  }
-
-  // The team sends a slice to its owner in one round, and the owner passes the
-  // result on in the next.
-  void ScatterAndShare(const Slice& slice, int owner, int64_t round) {
+  void AddShare(const Slice& slice, int reducer) {
     const Segment& segment = slice.segment;
     const std::vector<int>& team = layout_.teams[segment.team];
-    const int me = topology_.rank;
-    const int64_t in_bytes = slice.count * segment.in_size();
-    const int64_t out_bytes = slice.count * segment.out_size();
-    if (owner != me) {
-      if (std::binary_search(team.begin(), team.end(), me)) {
-        Add(round,
-            {Kind::kSend, owner, in_bytes, Select(slice, Space::kInput)});
-      }
-      if (GetsResult(me)) {
-        Add(round + 1, {policy_.root ? Kind::kRecv : Kind::kBroadcast,
-                        owner,
-                        out_bytes,
-                        {},
-                        Select(slice, Space::kOutput)});
-      }
-      return;
+    if (reducer == topology_.rank) {
+      const int root = root_.value_or(0);
+      return steps_.Reduce({segment.dtype,
+                            segment.op,
+                            slice.elements.size,
+                            /*divisor=*/0,
+                            team,
+                            /*to_all=*/!root_,
+                            {&root, 1}},
+                           Input(slice), Output(slice));
     }
-    const auto first = static_cast<uint32_t>(plan_.sources.size());
-    for (int rank : team) {
-      const Operand part = rank == me ? Select(slice, Space::kInput)
-                                      : AddScratch(in_bytes, round);
-      plan_.sources.push_back({part, rank});
-      if (rank != me) Add(round, {Kind::kRecv, rank, in_bytes, {}, part});
+    if (std::binary_search(team.begin(), team.end(), topology_.rank)) {
+      steps_.Contribute(reducer, Input(slice));
     }
-    const Operand result = GetsResult(me) ? Select(slice, Space::kOutput)
-                                          : AddScratch(out_bytes, round);
-    plan_.RoundAt(round).folds.push_back(
-        {segment.dtype, segment.op, slice.count, first,
-         static_cast<uint32_t>(team.size()), result});
-    if (!GetsResult(me)) {
-      Add(round + 1,
-          {Kind::kSend, policy_.root.value_or(0), out_bytes, result});
-    } else if (!policy_.root && topology_.size > 1) {
-      Add(round + 1, {Kind::kBroadcast, me, out_bytes, result});
-    }
+    if (gets_result_) steps_.Receive(reducer, !root_, Output(slice));
   }
 
   const ReduceLayout& layout_;
+  const std::optional<int> root_;
   const ReducePolicy& policy_;
   const Topology& topology_;
+  const bool gets_result_;
+  int scratch_parts_ = std::numeric_limits<int>::max();
   Plan plan_;
-  int64_t scratch_round_ = 0;
-  int64_t scratch_used_ = 0;
+  ReduceScatter steps_;
 };
 
 }  // namespace

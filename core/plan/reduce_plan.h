@@ -20,7 +20,7 @@ struct ReducePolicy {
   std::optional<int> root;  // Unset if every rank gets the result.
   // Bit d is set if the backend may sum the DType of number d.
   uint32_t backend_dtypes = 0;
-  bool weighted = false;
+  bool weighted = false;  // Whether ranks give weights to means.
 };
 
 Plan PlanReduction(const ReduceLayout& layout, const ReducePolicy& policy,

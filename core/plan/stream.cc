@@ -8,10 +8,13 @@
 namespace treecomm::internal {
 namespace {
 
-// The messages of a stream, which depend on the sizes of its pieces alone.
-class Cuts {
+using Kind = Transfer::Kind;
+
+// Divides a list of pieces into messages, by their sizes alone.
+class Chunker {
  public:
-  struct Cut {
+  // One message.
+  struct Chunk {
     int64_t round;
     int64_t bytes;
     bool packed;
@@ -19,7 +22,8 @@ class Cuts {
     size_t num_slices;
   };
 
-  Cuts(absl::Span<const Piece> pieces, RoundSpan rounds, int64_t direct_bytes)
+  Chunker(absl::Span<const Piece> pieces, RoundSpan rounds,
+          int64_t direct_bytes)
       : round_(rounds.first) {
     int64_t total = 0;
     uint32_t classes = 0;
@@ -27,7 +31,7 @@ class Cuts {
       total += piece.bytes;
       classes |= 1U << PackClass(piece.bytes, direct_bytes);
     }
-    quota_ = CeilDiv(total, rounds.count);
+    bytes_per_round_ = CeilDiv(total, rounds.count);
     slices_.reserve(pieces.size());
     for (int c = 0; c < kNumPackClasses; ++c) {
       if ((classes >> c & 1) == 0) continue;
@@ -39,15 +43,15 @@ class Cuts {
     }
   }
 
-  absl::Span<const Cut> cuts() const { return cuts_; }
+  absl::Span<const Chunk> chunks() const { return chunks_; }
 
   // Adds the parts of `pieces` that a message holds.
-  Operand Select(const Cut& cut, absl::Span<const Piece> pieces,
+  Operand Select(const Chunk& chunk, absl::Span<const Piece> pieces,
                  Plan& plan) const {
     const Operand operand = {static_cast<uint32_t>(plan.pieces.size()),
-                             static_cast<uint32_t>(cut.num_slices)};
-    for (size_t i = 0; i < cut.num_slices; ++i) {
-      const Slice& slice = slices_[cut.first_slice + i];
+                             static_cast<uint32_t>(chunk.num_slices)};
+    for (size_t i = 0; i < chunk.num_slices; ++i) {
+      const Slice& slice = slices_[chunk.first_slice + i];
       plan.pieces.push_back(pieces[slice.piece].Part(slice.start, slice.bytes));
     }
     return operand;
@@ -62,46 +66,45 @@ class Cuts {
 
   void Add(size_t piece, int64_t bytes, bool packed) {
     for (int64_t start = 0; start < bytes;) {
-      if (used_ >= quota_) {
+      if (used_ >= bytes_per_round_) {
         ++round_;
         used_ = 0;
       }
-      // Never through an element.
-      const int64_t size =
-          std::min(bytes - start, AlignUp(quota_ - used_, kPackAlignment));
-      if (!packed || cuts_.empty() || cuts_.back().round != round_) {
-        cuts_.push_back({round_, 0, packed, slices_.size(), 0});
+      // A multiple of the widest element, so that none is split.
+      const int64_t size = std::min(
+          bytes - start, AlignUp(bytes_per_round_ - used_, kPackAlignment));
+      if (!packed || chunks_.empty() || chunks_.back().round != round_) {
+        chunks_.push_back({round_, 0, packed, slices_.size(), 0});
       }
       slices_.push_back({piece, start, size});
-      cuts_.back().bytes += size;
-      ++cuts_.back().num_slices;
+      chunks_.back().bytes += size;
+      ++chunks_.back().num_slices;
       used_ += size;
       start += size;
     }
   }
 
-  std::vector<Cut> cuts_;
+  std::vector<Chunk> chunks_;
   std::vector<Slice> slices_;
-  int64_t quota_ = 0;
+  int64_t bytes_per_round_ = 0;
   int64_t round_;
   int64_t used_ = 0;
 };
 
-void AddMessage(const Cuts& cuts, const Cuts::Cut& cut, Transfer::Kind kind,
+void AddMessage(const Chunker& chunker, const Chunker::Chunk& chunk, Kind kind,
                 int peer, bool sends, absl::Span<const Piece> pieces,
                 Plan& plan) {
-  Message message = {kind, peer, cut.bytes};
-  (sends ? message.src : message.dst) = cuts.Select(cut, pieces, plan);
-  plan.RoundAt(cut.round).messages.push_back(message);
+  Message message = {kind, peer, chunk.bytes};
+  (sends ? message.src : message.dst) = chunker.Select(chunk, pieces, plan);
+  plan.RoundAt(chunk.round).messages.push_back(message);
 }
 
-void PlanStream(Transfer::Kind kind, int peer, bool sends,
-                absl::Span<const Piece> pieces, RoundSpan rounds,
-                const Topology& topology, Plan& plan) {
+void PlanStream(Kind kind, int peer, bool sends, absl::Span<const Piece> pieces,
+                RoundSpan rounds, const Topology& topology, Plan& plan) {
   if (pieces.empty()) return;
-  const Cuts cuts(pieces, rounds, topology.traits.direct_bytes);
-  for (const Cuts::Cut& cut : cuts.cuts()) {
-    AddMessage(cuts, cut, kind, peer, sends, pieces, plan);
+  const Chunker chunker(pieces, rounds, topology.traits.direct_bytes);
+  for (const Chunker::Chunk& chunk : chunker.chunks()) {
+    AddMessage(chunker, chunk, kind, peer, sends, pieces, plan);
   }
 }
 
@@ -113,7 +116,7 @@ bool HaveEqualSizes(absl::Span<const Pieces> lists) {
   });
 }
 
-// Enough to keep every link busy.
+// Enough roots to keep every link busy.
 constexpr int kRootsAtOnce = 16;
 
 // A broadcast from each rank. Where they need several rounds, groups of roots
@@ -124,7 +127,7 @@ void PlanBroadcasts(absl::Span<const Pieces> pieces, RoundSpan rounds,
   int first = 0;
   int64_t bytes = 0;
   for (int end = 1; end <= topology.size; ++end) {
-    for (const Piece& piece : pieces[end - 1]) bytes += piece.bytes;
+    bytes += TotalBytes(pieces[end - 1]);
     const bool full = takes_turns && end - first >= kRootsAtOnce &&
                       bytes >= 4 * topology.staging_bytes;
     if (!full && end < topology.size) continue;
@@ -139,10 +142,6 @@ void PlanBroadcasts(absl::Span<const Pieces> pieces, RoundSpan rounds,
 
 }  // namespace
 
-RoundSpan RoundsFor(int64_t bytes, const Topology& topology) {
-  return {0, std::max<int64_t>(CeilDiv(bytes, topology.staging_bytes), 1)};
-}
-
 Pieces WholePieces(Space space, TensorTable table, uint32_t first,
                    uint32_t count) {
   Pieces pieces;
@@ -155,29 +154,26 @@ Pieces WholePieces(Space space, TensorTable table, uint32_t first,
 
 void PlanSend(absl::Span<const Piece> pieces, int peer, RoundSpan rounds,
               const Topology& topology, Plan& plan) {
-  PlanStream(Transfer::Kind::kSend, peer, true, pieces, rounds, topology, plan);
+  PlanStream(Kind::kSend, peer, true, pieces, rounds, topology, plan);
 }
 
 void PlanRecv(absl::Span<const Piece> pieces, int peer, RoundSpan rounds,
               const Topology& topology, Plan& plan) {
-  PlanStream(Transfer::Kind::kRecv, peer, false, pieces, rounds, topology,
-             plan);
+  PlanStream(Kind::kRecv, peer, false, pieces, rounds, topology, plan);
 }
 
 void PlanBroadcast(absl::Span<const Piece> pieces, int root, RoundSpan rounds,
                    const Topology& topology, Plan& plan) {
   if (topology.size == 1) return;
-  PlanStream(Transfer::Kind::kBroadcast, root, root == topology.rank, pieces,
-             rounds, topology, plan);
+  PlanStream(Kind::kBroadcast, root, root == topology.rank, pieces, rounds,
+             topology, plan);
 }
 
 RoundSpan RoundsOfAllGather(absl::Span<const Pieces> pieces,
                             const Topology& topology) {
   int64_t total = 0;
-  for (const Pieces& list : pieces) {
-    for (const Piece& piece : list) total += piece.bytes;
-  }
-  // A flat all-gather has this rank's bytes on both sides.
+  for (const Pieces& list : pieces) total += TotalBytes(list);
+  // An all-gather stages this rank's bytes as source and as destination.
   if (topology.traits.has_all_gather) total += total / topology.size;
   return RoundsFor(total, topology);
 }
@@ -192,31 +188,94 @@ bool PlanAllGather(absl::Span<const Pieces> pieces,
     return false;
   }
   const Pieces& mine = pieces[topology.rank];
-  const Cuts cuts(mine, rounds, topology.traits.direct_bytes);
-  for (const Cuts::Cut& cut : cuts.cuts()) {
-    if (!cut.packed && joined.empty()) {
+  const Chunker chunker(mine, rounds, topology.traits.direct_bytes);
+  for (const Chunker::Chunk& chunk : chunker.chunks()) {
+    if (!chunk.packed && joined.empty()) {
       for (int root = 0; root < topology.size; ++root) {
-        AddMessage(cuts, cut, Transfer::Kind::kBroadcast, root,
+        AddMessage(chunker, chunk, Kind::kBroadcast, root,
                    root == topology.rank, pieces[root], plan);
       }
       continue;
     }
-    Message message = {Transfer::Kind::kAllGather, 0, cut.bytes,
-                       cuts.Select(cut, mine, plan)};
+    Message message = {Kind::kAllGather, 0, chunk.bytes,
+                       chunker.Select(chunk, mine, plan)};
     message.dst.first = plan.pieces.size();
     for (int rank = 0; rank < topology.size; ++rank) {
       if (rank != topology.rank) {
-        cuts.Select(cut, pieces[rank], plan);
+        chunker.Select(chunk, pieces[rank], plan);
       } else if (!joined.empty()) {
-        cuts.Select(cut, joined, plan);
+        chunker.Select(chunk, joined, plan);
       } else {
-        plan.AddOperand({Space::kNowhere, 0, Piece::kWhole, 0, cut.bytes});
+        plan.AddOperand({Space::kNowhere, 0, Piece::kWhole, 0, chunk.bytes});
       }
     }
     message.dst.count = plan.pieces.size() - message.dst.first;
-    plan.RoundAt(cut.round).messages.push_back(message);
+    plan.RoundAt(chunk.round).messages.push_back(message);
   }
   return !joined.empty();
+}
+
+void RoundBuilder::Add(Kind kind, int peer, bool is_source,
+                       absl::Span<const Piece> pieces) {
+  if (!packs_) {
+    Message message = {kind, peer, TotalBytes(pieces)};
+    (is_source ? message.src : message.dst) = plan_.AddPieces(pieces);
+    return round().messages.push_back(message);
+  }
+  const bool broadcast = kind == Kind::kBroadcast;
+  std::vector<Pieces>& lists = broadcast ? broadcasts_ : sends_and_recvs_;
+  lists.resize(broadcast ? topology_.size : 2 * topology_.size);
+  const int index = broadcast ? peer : 2 * peer + (is_source ? 0 : 1);
+  if (!broadcast && lists[index].empty()) used_.push_back(index);
+  for (const Piece& piece : pieces) lists[index].push_back(piece);
+}
+
+void RoundBuilder::Broadcast(int root, absl::Span<const Piece> pieces) {
+  if (topology_.size == 1) return;
+  Add(Kind::kBroadcast, root, root == topology_.rank, pieces);
+  if (packs_ && root == topology_.rank) {
+    own_places_.insert(own_places_.end(), pieces.begin(), pieces.end());
+  }
+}
+
+void RoundBuilder::Replicate(int root, const Piece& src, const Piece& dst,
+                             bool may_alias) {
+  may_alias_ |= may_alias;
+  if (root != topology_.rank) return Broadcast(root, {dst});
+  Add(Kind::kBroadcast, root, true, {src});
+  own_places_.push_back(dst);
+  own_moves_.push_back({src, dst});
+}
+
+void RoundBuilder::Sum(std::optional<int> root, DType dtype,
+                       absl::Span<const Piece> src,
+                       absl::Span<const Piece> dst) {
+  const bool receives = root.value_or(topology_.rank) == topology_.rank;
+  round().messages.push_back(
+      {root ? Kind::kReduce : Kind::kAllReduce, root.value_or(0),
+       TotalBytes(src), plan_.AddPieces(src),
+       receives ? plan_.AddPieces(dst) : Operand(), dtype});
+}
+
+void RoundBuilder::Flush(int64_t next) {
+  std::sort(used_.begin(), used_.end());
+  for (int index : used_) {
+    (index % 2 == 0 ? PlanSend : PlanRecv)(sends_and_recvs_[index], index / 2,
+                                           {round_, 1}, topology_, plan_);
+    sends_and_recvs_[index].clear();
+  }
+  // An all-gather would write to the input.
+  if (may_alias_) own_places_.clear();
+  if (!broadcasts_.empty() &&
+      !PlanAllGather(broadcasts_, own_places_, {round_, 1}, topology_, plan_)) {
+    plan_.moves.insert(plan_.moves.end(), own_moves_.begin(), own_moves_.end());
+  }
+  used_.clear();
+  broadcasts_.clear();
+  own_places_.clear();
+  own_moves_.clear();
+  may_alias_ = false;
+  round_ = next;
 }
 
 }  // namespace treecomm::internal

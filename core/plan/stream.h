@@ -1,11 +1,13 @@
 // Turns lists of pieces into messages. Small pieces are packed together, and
 // large ones are messages of their own. Both ends list pieces of the same sizes
-// in the same order, and so arrive at the same messages.
+// in the same order, and so arrive at the same messages. The bytes of a list
+// are spread evenly over the rounds that the caller gives.
 
 #ifndef TREECOMM_CORE_PLAN_STREAM_H_
 #define TREECOMM_CORE_PLAN_STREAM_H_
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "absl/types/span.h"
@@ -14,19 +16,7 @@
 
 namespace treecomm::internal {
 
-using Pieces = std::vector<Piece>;
-
-// A stream is spread evenly over `count` rounds, from `first` on.
-struct RoundSpan {
-  int64_t first = 0;
-  int64_t count = 1;
-};
-
-// Rounds enough that no rank stages more than the bound, if the busiest rank
-// sends and receives `bytes` in all.
-RoundSpan RoundsFor(int64_t bytes, const Topology& topology);
-
-// Each tensor of a run of a table, whole.
+// One piece for each of `count` tensors of a table, from `first` on.
 Pieces WholePieces(Space space, TensorTable table, uint32_t first,
                    uint32_t count);
 
@@ -43,14 +33,62 @@ void PlanBroadcast(absl::Span<const Piece> pieces, int root, RoundSpan rounds,
 RoundSpan RoundsOfAllGather(absl::Span<const Pieces> pieces,
                             const Topology& topology);
 
-// A broadcast from every rank r: of `pieces[r]` if this is r, and otherwise
-// into them. Where all ranks have the same sizes and the transport has an
-// all-gather, packed pieces use that. So do large ones if `joined` is not
-// empty: it gives the place of this rank's own pieces, among those of the
-// others. Returns whether the plan then fills that place.
+// Gives every rank each rank's pieces. `pieces[r]` is the source on rank r, and
+// the destination elsewhere. It takes a broadcast from each rank, unless all
+// ranks have the same sizes and the transport has an all-gather.
+//
+// `joined` is empty on all ranks, or says where this rank's own pieces belong
+// among the others'. Only then do large pieces use the all-gather too. Returns
+// whether the plan fills `joined`; if not, that copy is left to the caller.
 bool PlanAllGather(absl::Span<const Pieces> pieces,
                    absl::Span<const Piece> joined, RoundSpan rounds,
                    const Topology& topology, Plan& plan);
+
+// Adds transfers to a plan, one round at a time.
+class RoundBuilder {
+ public:
+  // Without `packs`, each call is one message. With it, a round's small pieces
+  // for one peer share a message, so both ends must give pieces of equal sizes.
+  RoundBuilder(const Topology& topology, bool packs, int64_t round, Plan& plan)
+      : topology_(topology), packs_(packs), round_(round), plan_(plan) {}
+
+  Round& round() { return plan_.RoundAt(round_); }
+
+  void Send(int peer, absl::Span<const Piece> pieces) {
+    Add(Transfer::Kind::kSend, peer, true, pieces);
+  }
+  void Recv(int peer, absl::Span<const Piece> pieces) {
+    Add(Transfer::Kind::kRecv, peer, false, pieces);
+  }
+  // `pieces` are the source on the root, and the destination elsewhere.
+  void Broadcast(int root, absl::Span<const Piece> pieces);
+  // The same, into `dst` on the root too. Only there is `src` read. If
+  // `may_alias`, those two may be the same memory. Needs `packs`.
+  void Replicate(int root, const Piece& src, const Piece& dst, bool may_alias);
+  // The backend's own sum, on `root` or else on all ranks.
+  void Sum(std::optional<int> root, DType dtype, absl::Span<const Piece> src,
+           absl::Span<const Piece> dst);
+
+  // Adds what was collected to the plan, and goes on to round `next`.
+  void Flush(int64_t next);
+
+ private:
+  void Add(Transfer::Kind kind, int peer, bool is_source,
+           absl::Span<const Piece> pieces);
+
+  const Topology& topology_;
+  const bool packs_;
+  int64_t round_;
+  Plan& plan_;
+  std::vector<Pieces> sends_and_recvs_;  // Both lists of each peer in turn.
+  std::vector<int> used_;                // Those of them that have pieces.
+  std::vector<Pieces> broadcasts_;       // By root, or empty.
+  // Where an all-gather would put this rank's own pieces, and the copies that
+  // fill those places if there is none.
+  Pieces own_places_;
+  std::vector<Move> own_moves_;
+  bool may_alias_ = false;
+};
 
 }  // namespace treecomm::internal
 
