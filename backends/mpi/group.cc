@@ -34,6 +34,10 @@ constexpr absl::Duration kDrainTime = absl::Seconds(1);
 // In a larger group an end tells only the ranks that it is connected to, or
 // that wait for its slot. Those pass a failure on.
 constexpr int kMaxRanksAllTold = 64;
+// An MPI may send a message of this size by rendezvous, so that the send ends
+// only when the receiver has acknowledged it. By default Open MPI does so from
+// just under 4 KiB in shared memory, and MPICH from just under 8 KiB.
+constexpr int kRendezvousBytes = 4000;
 
 }  // namespace
 
@@ -55,6 +59,7 @@ void Group::SetMembers(std::vector<Address> members) {
       members_.begin());
   peers_.resize(members_.size());
   peers_in_call_.reserve(members_.size());
+  large_peers_.reserve(members_.size());
 }
 
 absl::Status Group::Call(absl::FunctionRef<absl::Status()> body) {
@@ -123,7 +128,7 @@ bool Group::Test(Posted& message) {
   int bytes = 0;
   MPI_Get_count(&status, MPI_BYTE, &bytes);
   if (message.received != nullptr) {
-    *message.received = bytes;
+    *message.received = message.bytes = bytes;
   } else if (bytes != message.bytes) [[unlikely]] {
     error_.Update(absl::AbortedError(
         absl::StrCat("rank ", message.peer, " sent ", bytes, " bytes where ",
@@ -140,8 +145,33 @@ absl::Status Group::WaitFor(size_t index, const Deadline& deadline) {
 }
 
 absl::Status Group::WaitForAll(const Deadline& deadline) {
-  // Sends are posted last and end first, while the receives are under way.
-  for (size_t i = posted_.size(); i-- > 0;) {
+  // A receive can end while MPI still holds its acknowledgement for lack of
+  // buffers. If this rank then stopped calling MPI, the send would never end.
+  // So a receiver stays until the sender confirms that its sends have ended.
+  // That must not wait for the sender's receives: in a chain of SendRecv those
+  // may come only after this rank has returned.
+  const size_t count = posted_.size();
+  for (const bool receives : {false, true}) {
+    large_peers_.clear();
+    for (size_t i = count; i-- > 0;) {
+      if (posted_[i].is_receive != receives) continue;
+      TC_RETURN_IF_ERROR(WaitFor(i, deadline));
+      const Posted& message = posted_[i];
+      if (message.bytes >= kRendezvousBytes &&
+          !std::exchange(peers_[message.peer].is_large, true)) {
+        large_peers_.push_back(message.peer);
+      }
+    }
+    for (const int peer : large_peers_) {
+      peers_[peer].is_large = false;
+      if (receives) {
+        Receive(peer, Lane::kConfirm, nullptr, 0);
+      } else {
+        Send(peer, Lane::kConfirm, nullptr, 0);
+      }
+    }
+  }
+  for (size_t i = count; i < posted_.size(); ++i) {
     TC_RETURN_IF_ERROR(WaitFor(i, deadline));
   }
   posted_.clear();

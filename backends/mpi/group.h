@@ -59,6 +59,7 @@ class Group final : public Channel::Member {
                int* received = nullptr);
   // `index` counts the messages posted since the last WaitForAll.
   absl::Status WaitFor(size_t index, const Deadline& deadline);
+  // Afterwards no peer needs this rank to call MPI again.
   absl::Status WaitForAll(const Deadline& deadline);
   // An error if a rank has closed its end without completing this call. A rank
   // that comes late would not notice: what it needs may be waiting for it.
@@ -81,6 +82,7 @@ class Group final : public Channel::Member {
   struct Peer {
     int64_t posted = 0;     // Messages, both ways.
     int64_t completed = 0;  // Those of them in calls that succeeded.
+    bool is_large = false;  // Whether it is in `large_peers_`.
   };
 
   Posted& NewMessage(int peer, int bytes, bool is_receive, int* received);
@@ -111,6 +113,7 @@ class Group final : public Channel::Member {
   std::mutex call_mutex_;  // Held for a whole call.
   std::vector<Peer> peers_;
   std::vector<int> peers_in_call_;
+  std::vector<int> large_peers_;  // Those that WaitForAll confirms with.
   std::vector<Posted> posted_;
   int64_t posted_bytes_ = 0;
   int64_t unreceived_ = 0;  // Sends less receives.

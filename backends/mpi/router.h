@@ -20,8 +20,8 @@
 namespace treecomm::internal::mpi {
 
 // Between two ranks, the messages of one lane meet in order.
-enum class Lane : uint8_t { kSlots, kPairwise, kFanOut, kRelay };
-inline constexpr int kNumLanes = 4;
+enum class Lane : uint8_t { kSlots, kPairwise, kFanOut, kRelay, kConfirm };
+inline constexpr int kNumLanes = 5;
 
 struct Message {
   static constexpr int kNone = -1;

@@ -24,6 +24,34 @@ mpi_test(
 )
 
 tc_binary(
+    name = "progress",
+    srcs = ["progress_test.cc"],
+    deps = [
+        "//backends/mpi",
+        "//core",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/time",
+        "@googletest//:gtest",
+        "@local_mpi//:mpi",
+    ],
+)
+
+mpi_test(
+    name = "progress_test",
+    program = ":progress",
+    tags = ["nosan"],
+)
+
+mpi_test(
+    name = "progress_few_buffers_test",
+    args = ["--few_buffers"],
+    program = ":progress",
+    ranks = 3,
+    tags = ["nosan"],
+)
+
+tc_binary(
     name = "conformance",
     deps = [
         "//backends/mpi:world",
