@@ -90,7 +90,7 @@ def test_the_real_backend_says_what_is_missing():
     script = """
 from treecomm import Error, _backends, _core
 try:
-    plugin = _backends._plugin("nccl", "")
+    plugin = _backends._plugin("nccl")
     _core.open_nccl(plugin, _core.Options(5, None, None), 0, 1, 0, bytes, int, int)
 except Error as error:
     print(error.code, error)

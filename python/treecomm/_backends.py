@@ -12,13 +12,12 @@ from ._types import Timeout
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "WORLD_SIZE")
 
 
-def _plugin(backend: str, needs: str) -> str:
+def _plugin(backend: str) -> str:
     path = Path(__file__).with_name(f"libtreecomm_{backend}.so")
     if not path.exists():
-        raise make_error(
-            f"treecomm was built without {backend.upper()}; install it again with {needs}",
-            "UNAVAILABLE",
-        )
+        reason = path.with_name(f"{backend}.left_out")
+        why = f": {reason.read_text()} Install treecomm again to add it." if reason.exists() else ""
+        raise make_error(f"treecomm was built without {backend.upper()}{why}", "UNAVAILABLE")
     return str(path)
 
 
@@ -50,7 +49,7 @@ def from_torch(
         if backend == "gloo":
             comm = _core.open_gloo(found.gloo_backend(), options)
         else:
-            plugin = _plugin("nccl", "the CUDA Toolkit on the machine")
+            plugin = _plugin("nccl")
             comm = _core.open_nccl(plugin, options, *found.nccl_arguments())
         known[backend] = comm, staging_bytes, trace
     comm, first_staging_bytes, first_trace = known[backend]
@@ -75,7 +74,7 @@ def from_mpi(
     Every rank calls it. It starts MPI if need be, and then also finalizes it at exit.
     """
     made = _core.open_mpi(
-        _plugin("mpi", "mpicc on PATH"),
+        _plugin("mpi"),
         None if comm is None else comm.py2f(),
         _core.Options(timeout, staging_bytes, trace),
     )

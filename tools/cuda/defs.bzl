@@ -1,7 +1,9 @@
 """Compiles CUDA with the installed nvcc. Skipped where there is none."""
 
 load("@local_cuda//:config.bzl", "NVCC", "RELEASE")
-load("@rules_cc//cc:defs.bzl", "CcInfo")
+load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
+
+_CC_TOOLCHAIN = "@bazel_tools//tools/cpp:toolchain_type"
 
 _FLAGS = [
     "-std=c++20",
@@ -22,13 +24,24 @@ trap 'rm -rf "$kept"' EXIT
 cp "$kept"/*.ptx "$ptx"
 """
 
+def _host_compiler(ctx, toolchain):
+    features = cc_common.configure_features(
+        ctx = ctx,
+        cc_toolchain = toolchain,
+        requested_features = ctx.features,
+        unsupported_features = ctx.disabled_features,
+    )
+    return cc_common.get_tool_for_action(feature_configuration = features, action_name = "c++-compile")
+
 def _cuda_object(ctx):
+    toolchain = ctx.toolchains[_CC_TOOLCHAIN].cc
     contexts = [dep[CcInfo].compilation_context for dep in ctx.attr.deps]
     outputs = [ctx.outputs.ptx, ctx.outputs.report]
     compiled = ctx.actions.declare_file(ctx.label.name + ".pic.o")
     args = ctx.actions.args()
     args.add_all(outputs)
     args.add(NVCC)
+    args.add("-ccbin", _host_compiler(ctx, toolchain))
     args.add_all(_FLAGS + ["-c", ctx.file.src, "-o", compiled])
     for context in contexts:
         args.add_all(context.defines, format_each = "-D%s")
@@ -40,10 +53,13 @@ def _cuda_object(ctx):
         # nvcc is not an input, so its version stands for it.
         command = "# CUDA %s%s" % (RELEASE, _COMMAND),
         arguments = [args],
-        inputs = depset([ctx.file.src], transitive = [context.headers for context in contexts]),
+        inputs = depset(
+            [ctx.file.src],
+            transitive = [toolchain.all_files] + [context.headers for context in contexts],
+        ),
         outputs = outputs + [compiled],
         mnemonic = "Nvcc",
-        progress_message = "Compiling %{input} with nvcc",
+        progress_message = "Compiling %s with nvcc" % ctx.file.src.short_path,
         use_default_shell_env = True,
     )
     return DefaultInfo(files = depset([compiled]))
@@ -57,5 +73,7 @@ cuda_object = rule(
         "src": attr.label(allow_single_file = [".cu"], mandatory = True),
         "_cuda": attr.label(default = "@local_cuda//:cuda"),
     },
-    doc = "An object file, for the srcs of a cc_library.",
+    doc = "An object file, for the srcs of a cc_library. The build's C++ compiler compiles the host code.",
+    fragments = ["cpp"],
+    toolchains = [_CC_TOOLCHAIN],
 )

@@ -1,38 +1,14 @@
 """@local_cuda, the CUDA Toolkit and the NCCL header that are installed on this machine.
 
 The toolkit is the first of: $CUDA_PATH, $CUDA_HOME, that of nvcc on PATH, and /usr/local/cuda.
-nccl.h is under $NCCL_HOME, or else in the toolkit or the system's headers. If either is missing,
-what depends on it is skipped, unless the backend flag asks for NCCL.
+nccl.h is under $NCCL_HOME, or else in the toolkit, the system's headers, or the nvidia-nccl package
+that PyTorch installs. If either is missing, the NCCL backend is left out: see
+//tools/build:left_out.bzl.
 """
+
+load("//tools/build:left_out.bzl", "is_switched_off", "write_left_out")
 
 _OLDEST_CUDA = 12
-
-_FOUND = """\
-load("{rules_cc}", "cc_library")
-
-cc_library(
-    name = "cuda",
-    srcs = ["libcudart_static.a"],
-    hdrs = glob(["include/**"]),
-    includes = ["include"],
-    linkopts = ["-ldl", "-lrt", "-pthread"],
-    visibility = ["//visibility:public"],
-)
-"""
-
-_MISSING = """\
-load("{missing_bzl}", "missing")
-
-missing(name = "error", message = {message}, tags = ["manual"])
-
-filegroup(name = "skipped", target_compatible_with = ["{incompatible}"])
-
-alias(
-    name = "cuda",
-    actual = select({{"{is_nccl}": ":error", "//conditions:default": ":skipped"}}),
-    visibility = ["//visibility:public"],
-)
-"""
 
 def _first_file(ctx, folders, name):
     for folder in folders:
@@ -47,6 +23,19 @@ def _find_root(ctx):
     nvcc = ctx.which("nvcc")
     on_path = str(nvcc.realpath.dirname.dirname) if nvcc else None
     return env.get("CUDA_PATH") or env.get("CUDA_HOME") or on_path or "/usr/local/cuda"
+
+def _nccl_header_folders(ctx, toolkit_folders):
+    home = ctx.os.environ.get("NCCL_HOME")
+    if home:
+        return [home + "/include"]
+    folders = toolkit_folders + ["/usr/include", "/usr/local/include"]
+    python = ctx.os.environ.get("TREECOMM_PYTHON") or ctx.which("python3")
+    if python:
+        # Not an import: pip hides installed packages from a build.
+        code = "import site; print(*site.getsitepackages(), site.getusersitepackages(), sep='\\n')"
+        sites = ctx.execute([python, "-c", code]).stdout.splitlines()
+        folders += [site + "/nvidia/nccl/include" for site in sites]
+    return folders
 
 def _link_toolkit(ctx, root):
     """Links what the build needs into the repository. Returns nvcc, or None and the reason."""
@@ -64,11 +53,13 @@ def _link_toolkit(ctx, root):
     if not major.isdigit() or int(major) < _OLDEST_CUDA:
         return None, "%s is version '%s', and %d.0 or later is needed." % (nvcc, release, _OLDEST_CUDA)
 
-    home = ctx.os.environ.get("NCCL_HOME")
-    folders = [home + "/include"] if home else includes + ["/usr/include", "/usr/local/include"]
+    folders = _nccl_header_folders(ctx, includes)
     nccl = _first_file(ctx, folders, "nccl.h")
     if not nccl:
-        return None, "there is no nccl.h in %s. Set NCCL_HOME." % " or ".join(folders)
+        return None, "there is no nccl.h in %s. Set NCCL_HOME, or run `pip install nvidia-nccl-cu%s`." % (
+            " or ".join(folders),
+            major,
+        )
 
     # Only the runtime's headers: the folder may also hold those of many other libraries.
     ours = ("builtin_", "channel_", "crt", "cuda", "device_", "driver_", "library_", "nv", "sm_", "surface_", "texture_", "vector_")
@@ -80,22 +71,17 @@ def _link_toolkit(ctx, root):
     return struct(path = str(nvcc), release = release), None
 
 def _local_cuda(ctx):
-    nvcc, why = _link_toolkit(ctx, _find_root(ctx))
+    nvcc, why = (None, None) if is_switched_off(ctx, "nccl") else _link_toolkit(ctx, _find_root(ctx))
     if nvcc:
-        ctx.file("BUILD", _FOUND.format(rules_cc = Label("@rules_cc//cc:defs.bzl")))
+        ctx.symlink(Label(":cuda.BUILD"), "BUILD")
     else:
         nvcc = struct(path = "", release = "")
-        ctx.file("BUILD", _MISSING.format(
-            incompatible = Label("@platforms//:incompatible"),
-            is_nccl = Label("//:backend_is_nccl"),
-            message = repr("The NCCL backend was asked for, but " + why),
-            missing_bzl = Label("//tools/mpi:missing.bzl"),
-        ))
+        write_left_out(ctx, "cuda", "nccl", why)
     ctx.file("config.bzl", "NVCC = %r\nRELEASE = %r\n" % (nvcc.path, nvcc.release))
 
 local_cuda = repository_rule(
     implementation = _local_cuda,
     configure = True,
-    environ = ["CUDA_HOME", "CUDA_PATH", "NCCL_HOME", "PATH"],
+    environ = ["CUDA_HOME", "CUDA_PATH", "NCCL_HOME", "PATH", "TREECOMM_PYTHON", "TREECOMM_WITHOUT"],
     doc = "Declares `:cuda`: the static CUDA runtime, its headers, and nccl.h.",
 )

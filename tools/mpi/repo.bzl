@@ -1,35 +1,10 @@
 """@local_mpi, the MPI that is installed on this machine.
 
 It is the first of: $MPI_HOME/bin/mpicc, mpicc on PATH, and what tools/mpi/install put in the cache.
-If there is none, what depends on it is skipped, unless the backend flag asks for MPI.
+If there is none, the MPI backend is left out: see //tools/build:left_out.bzl.
 """
 
-_FOUND = """\
-load("{rules_cc}", "cc_library")
-
-cc_library(
-    name = "mpi",
-    hdrs = glob(["include/*.h"], allow_empty = True),
-    defines = ["MPICH_SKIP_MPICXX", "OMPI_SKIP_MPICXX"],
-    includes = ["include"],
-    linkopts = {linkopts},
-    visibility = ["//visibility:public"],
-)
-"""
-
-_MISSING = """\
-load("{missing_bzl}", "missing")
-
-missing(name = "error", message = {message}, tags = ["manual"])
-
-filegroup(name = "skipped", target_compatible_with = ["{incompatible}"])
-
-alias(
-    name = "mpi",
-    actual = select({{"{is_mpi}": ":error", "//conditions:default": ":skipped"}}),
-    visibility = ["//visibility:public"],
-)
-"""
+load("//tools/build:left_out.bzl", "is_switched_off", "write_left_out")
 
 def _cached_mpicc(ctx):
     env = ctx.os.environ
@@ -44,7 +19,9 @@ def _find_mpicc(ctx):
         why = "MPI_HOME is set, but there is no %s." % mpicc
     else:
         mpicc = ctx.which("mpicc") or ctx.path(_cached_mpicc(ctx))
-        why = "Put mpicc on PATH, set MPI_HOME, or run tools/mpi/install."
+        why = "Set MPI_HOME, or install one with `%s` or `tools/mpi/install`." % (
+            "brew install mpich" if ctx.os.name.startswith("mac") else "sudo apt-get install libmpich-dev"
+        )
     ctx.watch(mpicc)
     return mpicc if mpicc.exists else None, why
 
@@ -69,37 +46,35 @@ def _link_options(ctx, directories, libraries):
         options.append(([file for file in files if ctx.path(file).exists] + ["-l" + library])[0])
     return options + ["-Wl,-rpath," + directory for directory in directories]
 
-def _write_missing(ctx, why):
-    ctx.file("BUILD", _MISSING.format(
-        incompatible = Label("@platforms//:incompatible"),
-        is_mpi = Label("//:backend_is_mpi"),
-        message = repr("The MPI backend was asked for, but no MPI was found. " + why),
-        missing_bzl = Label("//tools/mpi:missing.bzl"),
-    ))
+def _leave_out(ctx, why = None):
+    write_left_out(ctx, "mpi", "mpi", why and "no MPI was found. " + why)
     ctx.file("config.bzl", "MPIEXEC = ''\n")
 
 def _local_mpi(ctx):
+    if is_switched_off(ctx, "mpi"):
+        _leave_out(ctx)
+        return
     mpicc, why = _find_mpicc(ctx)
     if not mpicc:
-        _write_missing(ctx, why)
+        _leave_out(ctx, why)
         return
 
     # MPICH, Open MPI and their descendants all print their command line for -show.
     shown = ctx.execute([mpicc, "-show"])
     if shown.return_code != 0:
-        _write_missing(ctx, "`%s -show` failed: %s" % (mpicc, shown.stderr))
+        _leave_out(ctx, "`%s -show` failed: %s" % (mpicc, shown.stderr))
         return
     words = shown.stdout.replace('"', "").strip().split(" ")
     _link_headers(ctx, _values(words, "-I"))
-    ctx.file("BUILD", _FOUND.format(
-        linkopts = repr(_link_options(ctx, _values(words, "-L"), _values(words, "-l"))),
-        rules_cc = Label("@rules_cc//cc:defs.bzl"),
+    ctx.symlink(Label(":mpi.BUILD"), "BUILD")
+    ctx.file("config.bzl", "LINKOPTS = %r\nMPIEXEC = %r\n" % (
+        _link_options(ctx, _values(words, "-L"), _values(words, "-l")),
+        str(mpicc.dirname.get_child("mpiexec")),
     ))
-    ctx.file("config.bzl", "MPIEXEC = %r\n" % str(mpicc.dirname.get_child("mpiexec")))
 
 local_mpi = repository_rule(
     implementation = _local_mpi,
     configure = True,
-    environ = ["HOME", "MPI_HOME", "PATH", "TREECOMM_CACHE", "XDG_CACHE_HOME"],
+    environ = ["HOME", "MPI_HOME", "PATH", "TREECOMM_CACHE", "TREECOMM_WITHOUT", "XDG_CACHE_HOME"],
     doc = "Declares `:mpi`, the headers and library of the installed MPI.",
 )

@@ -4,21 +4,6 @@ The Python is $TREECOMM_PYTHON, or else the one that tools/python/install put in
 $TREECOMM_NANOBIND may name nanobind's folder. If either is missing, what needs them is skipped.
 """
 
-_FOUND = """\
-load("{rules_cc}", "cc_library")
-
-cc_library(
-    name = "nanobind",
-    srcs = ["nanobind/src/nb_combined.cpp"],
-    hdrs = glob(["python/**/*.h", "nanobind/include/**/*.h"]),
-    copts = ["-fexceptions", "-fno-strict-aliasing", "-fvisibility=hidden", "-Os"],
-    includes = ["python", "nanobind/include", "nanobind/ext/robin_map/include"],
-    linkstatic = True,
-    textual_hdrs = glob(["nanobind/src/*", "nanobind/ext/**/*.h"]),
-    visibility = ["//visibility:public"],
-)
-"""
-
 _MISSING = """\
 filegroup(
     name = "nanobind",
@@ -51,7 +36,7 @@ def _local_python(ctx):
     ctx.file("config.bzl", "EXTENSION_SUFFIX = %r\n" % suffix.basename)
     ctx.symlink(headers, "python")
     ctx.symlink(nanobind, "nanobind")
-    ctx.file("BUILD", _FOUND.format(rules_cc = Label("@rules_cc//cc:defs.bzl")))
+    ctx.symlink(Label(":nanobind.BUILD"), "BUILD")
 
 local_python = repository_rule(
     implementation = _local_python,

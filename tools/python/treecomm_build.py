@@ -1,7 +1,8 @@
 """The package's build backend: Bazel builds the libraries, and this packs them.
 
-The MPI and NCCL libraries are included if this machine can build them. $TREECOMM_BAZEL_FLAGS adds
-flags. Run as a script, it puts the libraries beside the package's source instead.
+The MPI and NCCL libraries are included if this machine can build them and $TREECOMM_WITHOUT does
+not name them. A file with the reason takes the place of each that is not. $TREECOMM_BAZEL_FLAGS
+adds flags. Run as a script, it puts the libraries beside the package's source instead.
 """
 
 from __future__ import annotations
@@ -34,13 +35,15 @@ LIBRARIES = {
     f"//python/native:{name}": PACKAGE
     for name in ("_core.so", "libtreecomm_mpi.so", "libtreecomm_nccl.so")
 }
+# Each gives a file BACKEND.left_out with the reason, if that backend is left out.
+REASONS = ["@local_mpi//:left_out", "@local_cuda//:left_out"]
 TEST_LIBRARIES = {"//python/tests:libnccl_stand_in.so": ROOT / "python/tests"}
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 STEM = f"{PROJECT['name']}-{PROJECT['version']}"
 
 
 def build_libraries(startup_flags: list[str], arguments: list[str]) -> dict[str, bytes]:
-    """Builds for the Python that is running, and returns each library by name."""
+    """Builds for the Python that is running, and returns each library and reason by name."""
     nanobind = importlib.util.find_spec("nanobind")
     if nanobind is None or nanobind.origin is None:
         sys.exit("treecomm: the build needs nanobind")
@@ -56,7 +59,7 @@ def build_libraries(startup_flags: list[str], arguments: list[str]) -> dict[str,
             "--spawn_strategy=local",
             f"--build_event_json_file={events.name}",
         ]
-        command += shlex.split(os.environ.get("TREECOMM_BAZEL_FLAGS", "")) + arguments
+        command += shlex.split(os.environ.get("TREECOMM_BAZEL_FLAGS", "")) + arguments + REASONS
         if subprocess.run(command, cwd=ROOT, env=os.environ | chosen).returncode != 0:
             sys.exit("treecomm: Bazel could not build the libraries")
         built = [
@@ -64,7 +67,9 @@ def build_libraries(startup_flags: list[str], arguments: list[str]) -> dict[str,
             for line in Path(events.name).read_text().splitlines()
             for file in json.loads(line).get("namedSetOfFiles", {}).get("files", [])
         ]
-    libraries = {path.name: path.read_bytes() for path in built if path.suffix == ".so"}
+    libraries = {
+        path.name: path.read_bytes() for path in built if path.suffix in (".so", ".left_out")
+    }
     if "_core.so" not in libraries:
         sys.exit(f"treecomm: {sys.executable} has no Python.h; install its development files")
     return libraries
@@ -144,6 +149,9 @@ def develop(flags: list[str]) -> None:
         (folder / name).unlink(missing_ok=True)
         if name in libraries:
             (folder / name).write_bytes(libraries[name])
+    for name, data in libraries.items():
+        if name.endswith(".left_out"):
+            (PACKAGE / name).write_bytes(data)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,12 @@
-"""Stands in for @rules_cc with the rules built into Bazel 7."""
+"""Stands in for @rules_cc with the rules built into Bazel 7.
 
-load(":built_in.bzl", "BuiltInCcInfo")
+It may define only what both 0.0.9, which Bazel 7 gives a WORKSPACE, and the version in MODULE.bazel do.
+"""
+
+load(":built_in.bzl", "BuiltInCcInfo", "built_in_cc_common")
 
 CcInfo = BuiltInCcInfo
+cc_common = built_in_cc_common
 
 def _built_in(rule):
     return lambda **kwargs: getattr(native, rule)(**kwargs)
