@@ -11,3 +11,13 @@ alias(
     actual = "//tools/explain:main",
     visibility = ["//visibility:public"],
 )
+
+filegroup(
+    name = "scripts",
+    srcs = [
+        "bazel",
+        "bootstrap/cache.sh",
+        "bootstrap/prerequisites.sh",
+    ],
+    visibility = ["//tools/tests:__pkg__"],
+)

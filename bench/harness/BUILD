@@ -42,6 +42,7 @@ tc_library(
     name = "without_mpi",
     srcs = ["without_mpi.cc"],
     linkopts = ["-Wl,--as-needed"],
+    target_compatible_with = ["@platforms//os:linux"],
     visibility = ["//bench:__pkg__"],
     deps = [":harness"],
     alwayslink = True,

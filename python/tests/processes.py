@@ -53,7 +53,8 @@ def mpiexec():
         pytest.skip("treecomm was built without MPI")
     if b"HYDRA" not in subprocess.run([found, "--version"], capture_output=True).stdout:
         pytest.skip("these tests know how to keep only MPICH on loopback")
-    return [found, "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"]
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    return [found, "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", loopback]
 
 
 def run_all(commands):

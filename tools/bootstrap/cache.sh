@@ -1,12 +1,17 @@
 # shellcheck shell=bash
 # The cache of fetched tools and sources, outside the checkout. To be sourced.
+#
+# Like every script that users run, it must work with macOS's Bash 3.2 and without GNU tools.
 
-shopt -s inherit_errexit
-
-CHECKOUT=$(readlink -f "$(dirname "${BASH_SOURCE[0]}")/../..")
-CACHE=$(realpath -m "${TREECOMM_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/treecomm}")
+CHECKOUT=$(CDPATH='' cd -P "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+CACHE=${TREECOMM_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/treecomm}
+mkdir -p "$CACHE"
+CACHE=$(CDPATH='' cd -P "$CACHE" && pwd)
 readonly CHECKOUT CACHE
 export CHECKOUT
+
+# shellcheck source=tools/bootstrap/prerequisites.sh
+source "$CHECKOUT/tools/bootstrap/prerequisites.sh"
 
 die() {
   echo "treecomm: $*" >&2
@@ -15,26 +20,31 @@ die() {
 
 # Prints a short hash of standard input.
 short_hash() {
-  sha256sum | cut -c1-12
+  if is_installed sha256sum; then sha256sum; else shasum -a 256; fi | cut -c1-12
+}
+
+# Waits for the lock of the file on standard input, which lasts until the file is closed.
+_lock() {
+  if is_installed flock; then flock 0; else perl -e 'flock(STDIN, 2) or die "flock: $!"'; fi
 }
 
 # cached NAME COMMAND...: prints the directory $CACHE/NAME, which `COMMAND... DIRECTORY` creates
 # the first time. NAME must change whenever the contents should. Concurrent callers wait for the
 # first, and what an interrupted one left is thrown away.
 cached() {
+  set -e # Bash turns it off within $(...).
   local dir=$CACHE/$1
   shift
   if [[ ! -e $dir/.complete ]]; then
-    mkdir -p "$CACHE"
     (
-      flock 9
+      _lock <&9
       if [[ ! -e $dir/.complete ]]; then
         echo "treecomm: setting up $dir" >&2
         rm -rf "$dir"
         "$@" "$dir" >&2 </dev/null
         touch "$dir/.complete"
       fi
-    ) 9>"$dir.lock"
+    ) 9<>"$dir.lock"
   fi
   echo "$dir"
 }
@@ -49,7 +59,7 @@ conda_env() {
 
 _create_conda_env() {
   local packages=("${@:1:$#-1}") prefix=${!#} log
-  command -v micromamba >/dev/null || die "install micromamba, which fetches ${packages[*]}"
+  require micromamba
   # With --quiet, micromamba would not say why it fails.
   log=$(micromamba create --yes --override-channels --channel conda-forge \
     --prefix "$prefix" "${packages[@]}" 2>&1) ||

@@ -2,26 +2,12 @@
 # Runs conda-forge's Bazel on the modules of modules.txt, setting both up the first time.
 set -euo pipefail
 
-# Says in one line what the set-up lacks.
-check_prerequisites() {
-  local tool missing=()
-  if [[ ! -e /usr/share/keyrings/debian-archive-keyring.gpg ]]; then
-    echo "treecomm: install Bazelisk: only on Debian can tools/bazel set up Bazel by itself" >&2
-    exit 1
-  fi
-  for tool in micromamba unzip xz "${CC:-g++}"; do
-    command -v "$tool" >/dev/null || missing+=("${tool/#xz/xz-utils}")
-  done
-  if ((${#missing[@]})); then
-    echo "treecomm: install ${missing[*]}, or Bazelisk and a C++20 compiler" >&2
-    exit 1
-  fi
-}
-check_prerequisites
-
-here=$(dirname "$(readlink -f "$0")")
 # shellcheck source=tools/bootstrap/cache.sh
-source "$here/cache.sh"
+source "$(dirname "$0")/cache.sh"
+here=$CHECKOUT/tools/bootstrap
+
+is_debian || die "only on Debian can tools/bazel set up Bazel by itself. Unset TREECOMM_BOOTSTRAP."
+require micromamba unzip xz compiler
 
 # Succeeds if the workspace around the current directory is treecomm's own.
 in_own_workspace() {
@@ -53,12 +39,17 @@ prefix=$(conda_env bazel "bazel=$version")
 # conda-forge's `bazel` is a wrapper that splits arguments at spaces.
 binary=$prefix/bin/bazel-real
 
-recipe=$(cd "$here" && find -L fetch_modules.sh modules.txt overlays -type f -exec sha256sum {} + |
-  LC_ALL=C sort)
+recipe=$(cd "$here" &&
+  find -L ./*.BUILD fetch_modules.sh modules.txt overlays -type f -exec sha256sum {} + | LC_ALL=C sort)
 modules=$(cached "modules-$(short_hash <<<"$version $recipe")" "$here/fetch_modules.sh" "$binary")
 
 settings="import '$modules/all.bazelrc'
 build --disk_cache='$CACHE/disk' --experimental_disk_cache_gc_max_size=8G"
+case ${TREECOMM_ABSEIL:-oldest} in
+  oldest) ;;
+  newest) settings+=$'\n'"import '$modules/newest.bazelrc'" ;;
+  *) die "TREECOMM_ABSEIL must be oldest or newest" ;;
+esac
 if in_own_workspace; then
   settings+="
 import '$modules/dev.bazelrc'

@@ -48,7 +48,5 @@ def tc_test(name, copts = [], deps = [], main = True, size = "small", **kwargs):
       size: The test's size, which sets its time limit.
       **kwargs: Passed to cc_test.
     """
-
-    # A plain string, not a Label(): consumers load this file and have no @googletest.
     gtest = ["@googletest//:gtest_main"] if main else []
     cc_test(name = name, copts = _COPTS + copts, deps = deps + gtest, size = size, **kwargs)

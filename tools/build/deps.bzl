@@ -9,15 +9,16 @@ def _github_archive(name, path, **kwargs):
         http_archive(name = name, urls = ["https://github.com/" + path], **kwargs)
 
 def treecomm_deps():
-    """Declares what the library needs, except repositories that are already declared.
+    """Declares what the public targets need, except repositories that are already declared.
 
     @platforms and @rules_cc are the ones that Bazel supplies to every WORKSPACE.
     """
     _github_archive(
         name = "abseil-cpp",
-        path = "abseil/abseil-cpp/releases/download/20250127.1/abseil-cpp-20250127.1.tar.gz",
-        integrity = "sha256-s5ZAH9KeLmecrOd4Z0gdOIyAdnHcKsxgKgJZ7rebeBE=",
-        strip_prefix = "abseil-cpp-20250127.1",
+        # Later releases need a newer @rules_cc than Bazel 7 supplies.
+        path = "abseil/abseil-cpp/releases/download/20240722.1/abseil-cpp-20240722.1.tar.gz",
+        integrity = "sha256-QM7mdgQGCnyHlNkxU4y1X01EQHPlVpgMiLbEm7mxm7c=",
+        strip_prefix = "abseil-cpp-20240722.1",
     )
     _github_archive(
         name = "bazel_skylib",
@@ -54,8 +55,7 @@ def treecomm_deps():
     if not native.existing_rule("local_mpi"):
         local_mpi(name = "local_mpi")
 
-def treecomm_dev_deps():
-    """Declares what treecomm's own tests, benchmarks and examples need. Not for consumers."""
+    # For //bench:collectives_main, //tests/conformance:suite and //tools:explain.
     _github_archive(
         name = "google_benchmark",
         path = "google/benchmark/archive/refs/tags/v1.9.1.tar.gz",
@@ -73,4 +73,13 @@ def treecomm_dev_deps():
         path = "nlohmann/json/archive/refs/tags/v3.11.3.tar.gz",
         sha256 = "0d8ef5af7f9794e3263480193c491549b2ba6cc74bb018906202ada498a79406",
         strip_prefix = "json-3.11.3",
+    )
+
+def treecomm_dev_deps():
+    """Declares what only treecomm's own tests need. Not for consumers."""
+    _github_archive(
+        name = "rules_shell",
+        path = "bazelbuild/rules_shell/releases/download/v0.6.1/rules_shell-v0.6.1.tar.gz",
+        integrity = "sha256-5rh8ib0LJwOeOvLF2gEUdFLyQPddUF9baICHTzEDYwc=",
+        strip_prefix = "rules_shell-0.6.1",
     )

@@ -1,4 +1,5 @@
 load("@local_python//:config.bzl", "EXTENSION_SUFFIX")
+load("@rules_shell//shell:sh_test.bzl", "sh_test")
 load("//tools/build:defs.bzl", "tc_binary")
 
 # In the archive's bin/, by name.
@@ -54,7 +55,6 @@ genrule(
 )
 
 [
-    # buildifier: disable=native-sh-test
     sh_test(
         name = name,
         size = "small",

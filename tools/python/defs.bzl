@@ -14,7 +14,12 @@ def shared_library(name, exports, **kwargs):
         name = name,
         additional_linker_inputs = [exports],
         linkopts = select({
-            "@platforms//os:macos": ["-Wl,-undefined,dynamic_lookup"],
+            "@platforms//os:macos": [
+                "-Wl,-undefined,dynamic_lookup",
+                # Apple's linker takes no version script. These are the script's names.
+                "-Wl,-exported_symbol,_PyInit_*",
+                "-Wl,-exported_symbol,_Treecomm*",
+            ],
             "//conditions:default": [
                 "-Wl,--version-script=$(location %s),--undefined-version" % exports,
                 "-ldl",

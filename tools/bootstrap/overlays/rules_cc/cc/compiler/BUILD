@@ -3,7 +3,6 @@ package(default_visibility = ["//visibility:public"])
 COMPILERS = [
     "clang",
     "clang-cl",
-    "emscripten",
     "gcc",
     "msvc-cl",
 ]
