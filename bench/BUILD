@@ -23,12 +23,14 @@ tc_binary(
 tc_library(
     name = "collectives_main",
     srcs = ["collectives.cc"],
-    visibility = ["//visibility:public"],
-    deps = [
-        "//backends:world_api",
+    implementation_deps = [
         "//bench/harness",
         "//bench/workloads",
         "//core/base",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//backends:world_api",
         "@abseil-cpp//absl/flags:flag",
         "@abseil-cpp//absl/flags:parse",
         "@abseil-cpp//absl/flags:usage",
@@ -110,6 +112,21 @@ mpi_test(
 )
 
 tc_binary(
+    name = "overlap",
+    srcs = ["overlap.cc"],
+    deps = [
+        "//backends",
+        "//core",
+        "//core/base",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings:str_format",
+        "@abseil-cpp//absl/time",
+    ],
+)
+
+tc_binary(
     name = "modelled",
     srcs = ["modelled.cc"],
     deps = [
@@ -117,6 +134,7 @@ tc_binary(
         "//bench/workloads",
         "//core",
         "//core/base",
+        "//core/protocol",
         "//core/runtime",
         "//sim:launch",
         "//sim:world",

@@ -27,7 +27,7 @@
 #include "treecomm/bench/workloads/values.h"
 #include "treecomm/bench/workloads/workload.h"
 #include "treecomm/core/base/status_macros.h"
-#include "treecomm/core/runtime/slot.h"
+#include "treecomm/core/protocol/slot.h"
 #include "treecomm/core/treecomm.h"
 #include "treecomm/sim/launch.h"
 

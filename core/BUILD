@@ -1,17 +1,31 @@
 load("//tools/build:defs.bzl", "tc_library")
 
+# A dependent can include these headers, and no others of core/.
 tc_library(
     name = "core",
-    hdrs = ["treecomm.h"],
+    hdrs = [
+        "treecomm.h",
+        "//core/backend:public_headers",
+        "//core/base:public_headers",
+        "//core/call:public_headers",
+        "//core/layout:public_headers",
+        "//core/ops:public_headers",
+        "//core/runtime:public_headers",
+        "//core/tensor:public_headers",
+        "//core/tree:public_headers",
+    ],
+    implementation_deps = ["//core/ops"],
     visibility = ["//visibility:public"],
     deps = [
-        "//core/backend",
-        "//core/base",
-        "//core/layout",
-        "//core/ops",
-        "//core/runtime",
-        "//core/tensor",
-        "//core/tree",
+        "@abseil-cpp//absl/base:core_headers",
+        "@abseil-cpp//absl/container:inlined_vector",
+        "@abseil-cpp//absl/functional:any_invocable",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/synchronization",
+        "@abseil-cpp//absl/time",
+        "@abseil-cpp//absl/types:span",
+        "@dlpack",
     ],
 )
 
@@ -23,6 +37,9 @@ _LAYERS = [
     "tree",
     "layout",
     "plan",
+    "call",
+    "protocol",
+    "exec",
     "runtime",
     "ops",
 ]

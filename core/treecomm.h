@@ -10,7 +10,7 @@
 //
 // Inputs are never written. Results are contiguous and on the communicator's
 // device; host tensors given to a GPU communicator are uploaded. On a GPU, OK
-// means enqueued.
+// means enqueued. Submit makes any call asynchronous.
 //
 // Options that operations share:
 //
@@ -46,11 +46,14 @@
 #include "treecomm/core/ops/sequence.h"
 #include "treecomm/core/ops/split.h"
 #include "treecomm/core/ops/ulysses.h"
+#include "treecomm/core/runtime/async.h"
 #include "treecomm/core/runtime/communicator.h"
 #include "treecomm/core/runtime/prepared.h"
 #include "treecomm/core/tensor/dlpack.h"
 #include "treecomm/core/tensor/tensor.h"
 #include "treecomm/core/tree/tree.h"
+#include "treecomm/core/tree/tree_builder.h"
+#include "treecomm/core/tree/tree_node.h"
 // IWYU pragma: end_exports
 
 #endif  // TREECOMM_CORE_TREECOMM_H_

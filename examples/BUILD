@@ -16,7 +16,6 @@ tc_binary(
     deps = [
         "//backends",
         "//core",
-        "//core/base",
         "//tools/safetensors",
         "@abseil-cpp//absl/strings",
         "@abseil-cpp//absl/strings:str_format",

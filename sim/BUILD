@@ -7,12 +7,14 @@ tc_library(
         "options.h",
         "simulator.h",
     ],
+    implementation_deps = [
+        ":launch",
+        "//core/base",
+    ],
     visibility = ["//visibility:public"],
     deps = [
         ":cost_model",
-        ":launch",
         "//core",
-        "//core/base",
         "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
@@ -27,7 +29,7 @@ tc_library(
     hdrs = ["cost_model.h"],
     visibility = ["//visibility:public"],
     deps = [
-        "//core/backend",
+        "//core",
         "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/time",
@@ -120,6 +122,7 @@ tc_library(
         "seeded_scheduler.cc",
         "system.cc",
         "thread_transport.cc",
+        "worker.cc",
     ],
     hdrs = [
         "batch.h",
@@ -127,10 +130,14 @@ tc_library(
         "diagnosis.h",
         "group.h",
         "random.h",
+        "rank_state.h",
         "scheduler.h",
         "system.h",
         "thread_transport.h",
+        "worker.h",
     ],
+    # It catches a failure to start a thread, whatever the consumer's flags.
+    copts = ["-fexceptions"],
     linkopts = ["-pthread"],
     deps = [
         "//backends/host:kernels",
@@ -138,6 +145,7 @@ tc_library(
         "//core/base",
         "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings",
         "@abseil-cpp//absl/time",
         "@abseil-cpp//absl/types:span",
@@ -152,6 +160,7 @@ tc_library(
     deps = [
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/strings",
+        "@googletest//:gtest",
     ],
 )
 
@@ -203,5 +212,19 @@ tc_test(
         ":test_util",
         "//core",
         "@abseil-cpp//absl/synchronization",
+    ],
+)
+
+tc_test(
+    name = "worker_test",
+    srcs = ["worker_test.cc"],
+    deps = [
+        ":sim",
+        ":test_util",
+        "//core",
+        "//core/base",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/time",
     ],
 )

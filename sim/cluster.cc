@@ -9,6 +9,40 @@
 #include "treecomm/sim/system.h"
 
 namespace treecomm::internal {
+namespace {
+
+thread_local const Cluster* cluster_of_this_thread = nullptr;
+thread_local SimThread* current_thread = nullptr;
+
+}  // namespace
+
+SimThread* Cluster::ThisThread(int rank) const {
+  const bool known =
+      cluster_of_this_thread == this && current_thread->rank == rank;
+  return known ? current_thread : nullptr;
+}
+
+void Cluster::BeginThread(SimThread& thread, Lock& lock) {
+  cluster_of_this_thread = this;
+  current_thread = &thread;
+  scheduler_->Begin(thread, lock);
+}
+
+void Cluster::AwaitProgress(SimThread& thread, const SimThread& worker,
+                            Lock& lock) {
+  thread.awaited = &worker;
+  scheduler_->Sleep(thread, lock);
+}
+
+void Cluster::ReportProgress(const SimThread& worker) {
+  const auto wake = [&](SimThread& thread) {
+    if (thread.awaited != &worker) return;
+    thread.awaited = nullptr;
+    scheduler_->Wake(thread);
+  };
+  wake(ranks_[worker.rank].thread);
+  for (SimThread* other : ranks_[worker.rank].workers) wake(*other);
+}
 
 Lock Cluster::Acquire() {
   Lock lock(mutex_, std::defer_lock);
@@ -30,8 +64,8 @@ void Cluster::Wait(Endpoint& endpoint, Lock& lock) {
 }
 
 void Cluster::Park(Endpoint& endpoint, Lock& lock) {
-  RankState& rank = ranks_[endpoint.world_rank];
-  if (rank.thread == std::this_thread::get_id()) rank.parked_in = &endpoint;
+  endpoint.sleeper = ThisThread(endpoint.world_rank);
+  if (endpoint.sleeper != nullptr) endpoint.sleeper->parked_in = &endpoint;
   endpoint.parked = true;
   const bool timed =
       endpoint.activity == Endpoint::Activity::kSlots || endpoint.unmet > 0;
@@ -40,7 +74,7 @@ void Cluster::Park(Endpoint& endpoint, Lock& lock) {
     Signal(endpoint);
     return;
   }
-  const std::string report = DescribeTimeout(*this, endpoint);
+  const std::string report = DescribeTimeout(ranks_, endpoint);
   Fail(endpoint, absl::DeadlineExceededError(report),
        {absl::StatusCode::kDeadlineExceeded, report});
 }
@@ -51,15 +85,15 @@ void Cluster::Signal(Endpoint& endpoint) {
   if (!endpoint.parked) return;
   endpoint.parked = false;
   scheduler_->Wake(endpoint);
-  RankState& rank = ranks_[endpoint.world_rank];
-  if (rank.parked_in == &endpoint) rank.parked_in = nullptr;
+  if (endpoint.sleeper != nullptr) endpoint.sleeper->parked_in = nullptr;
 }
 
-void Cluster::Fail(Endpoint& endpoint, const absl::Status& error, Fate fate) {
+void Cluster::Fail(Endpoint& endpoint, const absl::Status& error,
+                   CloseReason reason) {
   if (endpoint.closed) return;
   NoteFailure(endpoint.world_rank, error, /*released=*/false);
-  Close(endpoint, error, std::move(fate));
-  Spread({&endpoint});
+  Close(endpoint, error, std::move(reason));
+  CloseWaiters({&endpoint});
 }
 
 void Cluster::Fail(Endpoint& endpoint, const absl::Status& error,
@@ -69,41 +103,42 @@ void Cluster::Fail(Endpoint& endpoint, const absl::Status& error,
                                    error.message())});
 }
 
-void Cluster::Leave(Endpoint& endpoint, const Fate& fate) {
+void Cluster::Leave(Endpoint& endpoint, const CloseReason& reason) {
   if (endpoint.closed) return;
-  Close(endpoint, absl::AbortedError(fate.cause), fate);
-  Spread({&endpoint});
+  Close(endpoint, absl::AbortedError(reason.cause), reason);
+  CloseWaiters({&endpoint});
 }
 
-void Cluster::LeaveAll(int rank, const Fate& fate) {
+void Cluster::LeaveAll(int rank, const CloseReason& reason) {
   const std::vector<Endpoint*>& open = ranks_[rank].endpoints;
-  while (!open.empty()) Leave(*open.back(), fate);
+  while (!open.empty()) Leave(*open.back(), reason);
 }
 
-void Cluster::FailIfHopeless(Endpoint& endpoint) {
+void Cluster::FailIfPeerClosed(Endpoint& endpoint) {
   if (endpoint.group->closed == 0) return;
-  if (endpoint.closed || Inherit(endpoint)) Spread({&endpoint});
+  if (endpoint.closed || Inherit(endpoint)) CloseWaiters({&endpoint});
 }
 
 void Cluster::BreakDeadlock(const Cycle& cycle) {
-  const std::string report = DescribeDeadlock(*this, cycle);
+  const std::string report = DescribeDeadlock(ranks_, cycle);
   const absl::Status error = absl::DeadlineExceededError(report);
   for (Endpoint* endpoint : cycle) {
     NoteFailure(endpoint->world_rank, error, /*released=*/false);
     Close(*endpoint, error,
           {error.code(), absl::StrCat("there is a ", report)});
   }
-  Spread(cycle);
+  CloseWaiters(cycle);
 }
 
 void Cluster::NoteFailure(int rank, const absl::Status& error, bool released) {
   ranks_[rank].failures.push_back({++failures_, released, error});
 }
 
-void Cluster::Close(Endpoint& endpoint, const absl::Status& error, Fate fate) {
+void Cluster::Close(Endpoint& endpoint, const absl::Status& error,
+                    CloseReason reason) {
   RankState& rank = ranks_[endpoint.world_rank];
   endpoint.error = error;
-  endpoint.fate = std::move(fate);
+  endpoint.reason = std::move(reason);
   endpoint.met_at = std::max(endpoint.met_at, rank.clock.load());
   endpoint.closed = true;
   ++endpoint.group->closed;
@@ -116,28 +151,28 @@ bool Cluster::Inherit(Endpoint& endpoint) {
   for (const Endpoint* peer : awaited) {
     if (!peer->closed) continue;
     if (culprit == nullptr ||
-        (culprit->fate.inherited && !peer->fate.inherited)) {
+        (culprit->reason.inherited && !peer->reason.inherited)) {
       culprit = peer;
     }
   }
   if (culprit == nullptr) return false;
   // Fellow victims were not late.
   std::erase_if(awaited, [&](const Endpoint* peer) {
-    return peer != culprit && peer->closed && peer->fate.inherited;
+    return peer != culprit && peer->closed && peer->reason.inherited;
   });
-  const Fate& fate = culprit->fate;
+  const CloseReason& reason = culprit->reason;
   std::string text = absl::StrCat(DescribeWait(endpoint, awaited), ", but ");
-  if (fate.inherited) {
+  if (reason.inherited) {
     absl::StrAppend(&text, "rank ", culprit->world_rank, " gave up because ");
   }
-  const absl::Status error(fate.code, text + fate.cause);
+  const absl::Status error(reason.code, text + reason.cause);
   NoteFailure(endpoint.world_rank, error, /*released=*/true);
   endpoint.met_at = std::max(endpoint.met_at, culprit->met_at);
-  Close(endpoint, error, {fate.code, fate.cause, /*inherited=*/true});
+  Close(endpoint, error, {reason.code, reason.cause, /*inherited=*/true});
   return true;
 }
 
-void Cluster::Spread(std::vector<Endpoint*> closed) {
+void Cluster::CloseWaiters(std::vector<Endpoint*> closed) {
   for (size_t i = 0; i < closed.size(); ++i) {
     Endpoint& gone = *closed[i];
     Withdraw(gone);

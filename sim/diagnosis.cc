@@ -32,18 +32,36 @@ std::string Where(const Endpoint& endpoint) {
   return text;
 }
 
-// A call in which `rank` sleeps, on its own thread or else on another; or null.
+// The call that a thread sleeps in, or that the worker it waits for does.
+Endpoint* ParkedCall(const RankState& rank, const SimThread* thread) {
+  for (size_t i = 0; i < rank.workers.size() && thread->awaited != nullptr;
+       ++i) {
+    thread = thread->awaited;
+  }
+  return thread->parked_in;
+}
+
+// A call that holds up the rank's own thread, or else a thread that the user
+// started; or null. An asynchronous call that nobody waits for holds up none.
 Endpoint* ParkedCall(const RankState& rank) {
-  if (rank.parked_in != nullptr) return rank.parked_in;
+  if (Endpoint* call = ParkedCall(rank, &rank.thread)) return call;
   for (Endpoint* endpoint : rank.endpoints) {
-    if (endpoint->parked) return endpoint;
+    if (endpoint->parked && endpoint->sleeper == nullptr) return endpoint;
   }
   return nullptr;
 }
 
+// The call that must end before `peer` can make its next; or null.
+Endpoint* CallAheadOf(absl::Span<const RankState> states,
+                      const Endpoint& peer) {
+  const RankState& rank = states[peer.world_rank];
+  return peer.worker != nullptr ? ParkedCall(rank, peer.worker)
+                                : ParkedCall(rank);
+}
+
 }  // namespace
 
-Cycle FindCycle(const Cluster& cluster,
+Cycle FindCycle(absl::Span<const RankState> states,
                 absl::FunctionRef<bool(const Endpoint&)> eligible,
                 bool across_groups) {
   enum class Mark { kUnseen, kOnPath, kCleared };
@@ -62,8 +80,8 @@ Cycle FindCycle(const Cluster& cluster,
     next_peer.push_back(0);
     return false;
   };
-  for (int rank = 0; rank < cluster.size(); ++rank) {
-    for (Endpoint* start : cluster.rank(rank).endpoints) {
+  for (int rank = 0; rank < std::ssize(states); ++rank) {
+    for (Endpoint* start : states[rank].endpoints) {
       step_to(start);
       while (!path.empty()) {
         Endpoint& waiter = *path.back();
@@ -76,7 +94,7 @@ Cycle FindCycle(const Cluster& cluster,
         Endpoint* peer = &waiter.group->members[next_peer.back()++];
         if (!waiter.Awaits(*peer)) continue;
         if (across_groups && peer->activity == Endpoint::Activity::kIdle) {
-          peer = ParkedCall(cluster.rank(peer->world_rank));
+          peer = CallAheadOf(states, *peer);
         }
         if (step_to(peer)) {
           return {std::find(path.begin(), path.end(), peer), path.end()};
@@ -95,11 +113,12 @@ std::string DescribeWait(const Endpoint& endpoint,
                       SortedRankList(std::move(ranks)), " ", Where(endpoint));
 }
 
-std::string DescribeTimeout(const Cluster& cluster, const Endpoint& endpoint) {
+std::string DescribeTimeout(absl::Span<const RankState> states,
+                            const Endpoint& endpoint) {
   const std::vector<const Endpoint*> awaited = endpoint.Awaited();
-  std::vector<std::string> facts(cluster.size());
+  std::vector<std::string> facts(states.size());
   for (const Endpoint* peer : awaited) {
-    const Endpoint* call = ParkedCall(cluster.rank(peer->world_rank));
+    const Endpoint* call = CallAheadOf(states, *peer);
     facts[peer->world_rank] = call == nullptr
                                   ? "busy outside treecomm"
                                   : absl::StrCat("waiting ", Where(*call));
@@ -110,10 +129,11 @@ std::string DescribeTimeout(const Cluster& cluster, const Endpoint& endpoint) {
                       GroupByRank(facts, "is", "are"));
 }
 
-std::string DescribeDeadlock(const Cluster& cluster, const Cycle& cycle) {
-  std::vector<std::string> others(cluster.size());
-  for (int rank = 0; rank < cluster.size(); ++rank) {
-    if (const Endpoint* call = ParkedCall(cluster.rank(rank))) {
+std::string DescribeDeadlock(absl::Span<const RankState> states,
+                             const Cycle& cycle) {
+  std::vector<std::string> others(states.size());
+  for (int rank = 0; rank < std::ssize(states); ++rank) {
+    if (const Endpoint* call = ParkedCall(states[rank])) {
       others[rank] = Where(*call);
     }
   }

@@ -8,15 +8,15 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
-#include "treecomm/sim/cluster.h"
 #include "treecomm/sim/group.h"
+#include "treecomm/sim/rank_state.h"
 
 namespace treecomm::internal {
 
 // A cycle among the parked endpoints that are `eligible`, or none. With
 // `across_groups`, waiting for a rank that has a thread parked in another
 // group counts as waiting for that call.
-Cycle FindCycle(const Cluster& cluster,
+Cycle FindCycle(absl::Span<const RankState> states,
                 absl::FunctionRef<bool(const Endpoint&)> eligible,
                 bool across_groups);
 
@@ -25,8 +25,10 @@ std::string DescribeWait(const Endpoint& endpoint,
                          absl::Span<const Endpoint* const> awaited);
 
 // Both fit on a screen at any scale.
-std::string DescribeTimeout(const Cluster& cluster, const Endpoint& endpoint);
-std::string DescribeDeadlock(const Cluster& cluster, const Cycle& cycle);
+std::string DescribeTimeout(absl::Span<const RankState> states,
+                            const Endpoint& endpoint);
+std::string DescribeDeadlock(absl::Span<const RankState> states,
+                             const Cycle& cycle);
 
 }  // namespace treecomm::internal
 

@@ -76,7 +76,7 @@ FaultInjector::FaultInjector(int ranks, const SimOptions& options)
 
 std::vector<Fault> FaultInjector::Next(int rank, bool allocation) {
   Rank& state = ranks_[rank];
-  const std::lock_guard lock(state.mutex);
+  const MutexLock lock(state.mutex);
   const int64_t at = (allocation ? state.allocations : state.calls)++;
   std::vector<Fault> faults;
   for (const Fault& fault : state.script) {
@@ -94,7 +94,7 @@ std::vector<Fault> FaultInjector::Next(int rank, bool allocation) {
 
 void FaultInjector::Report(SimReport& report) {
   for (Rank& state : ranks_) {
-    const std::lock_guard lock(state.mutex);
+    const MutexLock lock(state.mutex);
     report.transport_calls.push_back(state.calls);
     report.allocations.push_back(state.allocations);
     report.faults.insert(report.faults.end(), state.happened.begin(),

@@ -5,10 +5,10 @@
 #define TREECOMM_SIM_FAULT_INJECTOR_H_
 
 #include <cstdint>
-#include <mutex>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "treecomm/core/base/mutex.h"
 #include "treecomm/sim/options.h"
 
 namespace treecomm::internal {
@@ -28,11 +28,11 @@ class FaultInjector {
 
  private:
   struct Rank {
-    std::mutex mutex;
-    int64_t calls = 0;
-    int64_t allocations = 0;
+    absl::Mutex mutex;
+    int64_t calls ABSL_GUARDED_BY(mutex) = 0;
+    int64_t allocations ABSL_GUARDED_BY(mutex) = 0;
     std::vector<Fault> script;
-    std::vector<Fault> happened;
+    std::vector<Fault> happened ABSL_GUARDED_BY(mutex);
   };
 
   std::vector<Fault> Next(int rank, bool allocation);

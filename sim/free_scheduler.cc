@@ -18,10 +18,7 @@ constexpr absl::Duration kDefaultThreadGrace = absl::Seconds(10);
 class FreeScheduler final : public Scheduler {
  public:
   FreeScheduler(Cluster& cluster, std::optional<absl::Duration> thread_grace)
-      : cluster_(cluster),
-        thread_grace_(thread_grace),
-        alive_(cluster.size()),
-        awake_(cluster.size()) {}
+      : cluster_(cluster), thread_grace_(thread_grace) {}
 
   void Supervise(Lock& lock) override {
     first_threads_ = ListThreads();
@@ -32,17 +29,32 @@ class FreeScheduler final : public Scheduler {
     }
   }
 
-  void Begin(int /*rank*/, Lock& /*lock*/) override {}
-  void Yield(int /*rank*/, Lock& /*lock*/) override {}
+  void Add(SimThread&) override {
+    ++alive_;
+    ++awake_;
+  }
+  void Begin(SimThread&, Lock&) override {}
+  void Yield(SimThread&, Lock&) override {}
+  void Poll(SimThread&, Lock&) override {}
 
-  void End(int /*rank*/) override {
+  void End(SimThread&) override {
     --alive_;
     Rest();
   }
 
+  void Sleep(SimThread& thread, Lock& lock) override {
+    Rest();
+    thread.wakeup.wait(lock, [&] { return thread.awaited == nullptr; });
+  }
+
+  void Wake(SimThread& thread) override {
+    ++awake_;
+    thread.wakeup.notify_one();
+  }
+
   bool Park(Endpoint& endpoint, bool timed, Lock& lock) override {
     endpoint.parked_since = tick_;
-    if (cluster_.rank(endpoint.world_rank).parked_in == &endpoint) Rest();
+    if (endpoint.sleeper != nullptr) Rest();
     const auto woken = [&] { return !endpoint.parked; };
     const Deadline& deadline = endpoint.call->deadline;
     if (timed && !deadline.is_never()) {
@@ -53,7 +65,7 @@ class FreeScheduler final : public Scheduler {
   }
 
   void Wake(Endpoint& endpoint) override {
-    if (cluster_.rank(endpoint.world_rank).parked_in == &endpoint) ++awake_;
+    if (endpoint.sleeper != nullptr) ++awake_;
     endpoint.wakeup.notify_one();
   }
 
@@ -67,9 +79,9 @@ class FreeScheduler final : public Scheduler {
     const auto settled = [&](const Endpoint& endpoint) {
       return awake_ == 0 || Ticks(endpoint) > 1;
     };
-    Cycle cycle = FindCycle(cluster_, settled, /*across_groups=*/false);
+    Cycle cycle = FindCycle(cluster_.ranks(), settled, /*across_groups=*/false);
     if (cycle.empty()) {
-      cycle = FindCycle(cluster_, settled, /*across_groups=*/true);
+      cycle = FindCycle(cluster_.ranks(), settled, /*across_groups=*/true);
       if (cycle.empty()) return false;
       // Another thread of one of these ranks might yet make the missing call.
       const absl::Duration grace = Grace(cycle);
@@ -90,23 +102,26 @@ class FreeScheduler final : public Scheduler {
     if (thread_grace_.has_value()) return *thread_grace_;
     for (const Endpoint* endpoint : cycle) {
       // Another thread made this call, even if that is older than the run.
-      if (cluster_.rank(endpoint->world_rank).parked_in != endpoint) {
+      if (endpoint->sleeper == nullptr) {
         return kDefaultThreadGrace;
       }
     }
     const std::vector<int64_t> threads = ListThreads();
-    const bool none_new =
-        !threads.empty() &&
-        std::includes(first_threads_.begin(), first_threads_.end(),
-                      threads.begin(), threads.end());
+    int64_t started = std::ranges::count_if(threads, [&](int64_t id) {
+      return !std::ranges::binary_search(first_threads_, id);
+    });
+    for (int rank = 0; rank < cluster_.size(); ++rank) {
+      started -= std::ssize(cluster_.rank(rank).workers);
+    }
+    const bool none_new = !threads.empty() && started <= 0;
     return none_new ? absl::ZeroDuration() : kDefaultThreadGrace;
   }
 
   Cluster& cluster_;
   const std::optional<absl::Duration> thread_grace_;
   std::vector<int64_t> first_threads_;
-  int alive_;  // Ranks that have not ended.
-  int awake_;  // Those of them whose own thread is not parked.
+  int alive_ = 0;  // SimThreads that have not ended.
+  int awake_ = 0;  // Those of them that do not sleep.
   uint64_t tick_ = 0;
   std::condition_variable supervisor_;
 };

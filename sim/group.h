@@ -62,13 +62,28 @@ class SlotTable {
 };
 
 // Why an endpoint closed, as it is told to those who wait for it.
-struct Fate {
+struct CloseReason {
   absl::StatusCode code = absl::StatusCode::kAborted;
   std::string cause;       // "rank 2 has returned"
   bool inherited = false;  // Whether the cause lies with another rank.
 };
 
 struct Group;
+struct Endpoint;
+
+// A thread that the scheduler knows: a rank's own, or one that runs the
+// asynchronous calls of one of the rank's communicators.
+struct SimThread {
+  int rank = 0;
+  // What it sleeps for, if anything: its own call, or another such thread.
+  Endpoint* parked_in = nullptr;
+  const SimThread* awaited = nullptr;
+
+  // The scheduler's.
+  bool ready = true;
+  int64_t alarm = kNever;  // While it is parked.
+  std::condition_variable wakeup;
+};
 
 // One rank's place in a group.
 struct alignas(kApart) Endpoint {
@@ -85,7 +100,7 @@ struct alignas(kApart) Endpoint {
 
   std::atomic<bool> closed = false;
   absl::Status error;  // What its own calls return once it is closed.
-  Fate fate;
+  CloseReason reason;
 
   // An exchange of slots shows here only if it has to sleep.
   Activity activity = Activity::kIdle;
@@ -107,8 +122,10 @@ struct alignas(kApart) Endpoint {
   int64_t deadline_at = kNever;
 
   std::atomic<uint32_t> signals = 0;  // Counts reasons to look again.
+  SimThread* worker = nullptr;        // While it has asynchronous calls to run.
   bool parked = false;
-  uint64_t parked_since = 0;  // In the scheduler's own unit.
+  SimThread* sleeper = nullptr;  // Null if a thread of the user's is parked.
+  uint64_t parked_since = 0;     // In the scheduler's own unit.
   std::condition_variable wakeup;
 };
 

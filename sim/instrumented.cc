@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <string>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -86,6 +85,9 @@ class InstrumentedTransport final : public Transport {
   }
 
   void Abort(const absl::Status& reason) override { inner_->Abort(reason); }
+  std::unique_ptr<Worker> CreateWorker() override {
+    return inner_->CreateWorker();
+  }
 
  private:
   const CostModel& model() const { return instruments_->model; }
@@ -106,7 +108,7 @@ class InstrumentedTransport final : public Transport {
     // A closed transport may belong to a run that is over.
     if (self_.closed) return self_.error;
     if (seeded_) {
-      if (state_.thread != std::this_thread::get_id()) {
+      if (cluster_.ThisThread(world_rank()) == nullptr) {
         return Fail(absl::FailedPreconditionError(
             "in a seeded run, only a rank's own thread may call treecomm"));
       }
@@ -143,7 +145,7 @@ class InstrumentedTransport final : public Transport {
     } else if (seeded_) {
       instruments_->Spend(world_rank(), fault.delay);
       Lock lock = cluster_.Acquire();
-      cluster_.scheduler().Yield(world_rank(), lock);
+      cluster_.scheduler().Yield(*cluster_.ThisThread(world_rank()), lock);
     } else {
       absl::SleepFor(fault.delay);
     }
@@ -170,7 +172,7 @@ class InstrumentedTransport final : public Transport {
           " of modelled time, in a transfer"));
       cluster_.Fail(self_, status, "failed");
     }
-    cluster_.scheduler().Yield(world_rank(), lock);
+    cluster_.scheduler().Yield(*cluster_.ThisThread(world_rank()), lock);
     return status;
   }
 

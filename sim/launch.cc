@@ -53,19 +53,31 @@ absl::Status CallAndCatch(RankFunction fn, BareRank& rank) {
   }
 }
 
-// Tells those that wait for `rank` that it has returned `status`.
+void AwaitWorkers(Cluster& cluster, RankState& rank, Lock& lock) {
+  while (!rank.workers.empty()) {
+    cluster.AwaitProgress(rank.thread, *rank.workers.back(), lock);
+  }
+}
+
+// Tells those that wait for `rank` that it has returned `status`. A success
+// first lets its asynchronous calls finish, and a failure ends them.
 void Retire(Cluster& cluster, int rank, const absl::Status& status) {
-  const Lock lock = cluster.Acquire();
-  Fate fate = {absl::StatusCode::kDeadlineExceeded,
-               absl::StrCat("rank ", rank, " has returned")};
+  Lock lock = cluster.Acquire();
+  RankState& state = cluster.rank(rank);
+  if (status.ok()) AwaitWorkers(cluster, state, lock);
+  state.returned = true;
+  CloseReason reason = {absl::StatusCode::kDeadlineExceeded,
+                        absl::StrCat("rank ", rank, " has returned")};
   if (!status.ok() && cluster.rank(rank).failures.empty()) {
     cluster.NoteFailure(rank, status, /*released=*/false);
-    absl::StrAppend(&fate.cause, " ", status.ToString());
+    absl::StrAppend(&reason.cause, " ", status.ToString());
   } else if (!status.ok()) {
     // Its message quotes another's, and a chain of them would grow unbounded.
-    absl::StrAppend(&fate.cause, " ", absl::StatusCodeToString(status.code()));
+    absl::StrAppend(&reason.cause, " ",
+                    absl::StatusCodeToString(status.code()));
   }
-  cluster.LeaveAll(rank, fate);
+  cluster.LeaveAll(rank, reason);
+  AwaitWorkers(cluster, state, lock);
 }
 
 // The failure that made a rank return the error `result`: the first that it
@@ -163,16 +175,18 @@ absl::Status RunThreads(Cluster& cluster, absl::FunctionRef<void(int)> body) {
   Lock gate = cluster.Acquire();
   try {
     for (int rank = 0; rank < cluster.size(); ++rank) {
+      cluster.rank(rank).thread.rank = rank;
+      cluster.scheduler().Add(cluster.rank(rank).thread);
       threads.emplace_back([&, rank] {
+        SimThread& self = cluster.rank(rank).thread;
         Lock lock = cluster.Acquire();
         if (!started.ok()) return;
-        cluster.scheduler().Begin(rank, lock);
+        cluster.BeginThread(self, lock);
         lock.unlock();
         body(rank);
         lock.lock();
-        cluster.scheduler().End(rank);
+        cluster.scheduler().End(self);
       });
-      cluster.rank(rank).thread = threads.back().get_id();
     }
   } catch (const std::system_error& error) {
     started = absl::ResourceExhaustedError(

@@ -95,7 +95,8 @@ struct SimOptions {
   std::optional<absl::Duration> thread_grace = {};
 
   // With a seed, ranks take turns in an order that it alone decides, and time
-  // is virtual. A rank then calls treecomm from its own thread only, and waits
+  // is virtual. A rank then calls treecomm only from its own thread and from
+  // functions that it submits, and waits
   // for other ranks in no other way. Unset means the environment's
   // TREECOMM_SEED, if there is one.
   std::optional<uint64_t> seed = {};

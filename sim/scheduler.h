@@ -14,6 +14,8 @@
 namespace treecomm::internal {
 
 class Cluster;
+// The cluster's mutex is a standard one, because callees release and retake it,
+// and it is spun on with try_lock. Abseil's scoped lock allows neither.
 using Lock = std::unique_lock<std::mutex>;
 
 // Every method is called with the cluster's mutex held.
@@ -25,12 +27,20 @@ class Scheduler {
   // Returns when all have ended.
   virtual void Supervise(Lock& lock) = 0;
 
-  // On a rank's thread, around its function.
-  virtual void Begin(int rank, Lock& lock) = 0;
-  virtual void End(int rank) = 0;
+  // Announces a thread that is about to start.
+  virtual void Add(SimThread& thread) = 0;
+  // On that thread, around its function.
+  virtual void Begin(SimThread& thread, Lock& lock) = 0;
+  virtual void End(SimThread& thread) = 0;
 
-  // On a rank's thread, where others may take a turn.
-  virtual void Yield(int rank, Lock& lock) = 0;
+  // On that thread, where others may take a turn. Poll is for a thread that
+  // found work unfinished, and may well ask again at once.
+  virtual void Yield(SimThread& thread, Lock& lock) = 0;
+  virtual void Poll(SimThread& thread, Lock& lock) = 0;
+
+  // Sleeps until Wake, which comes after `thread.awaited` is cleared.
+  virtual void Sleep(SimThread& thread, Lock& lock) = 0;
+  virtual void Wake(SimThread& thread) = 0;
 
   // Sleeps until Wake. If `timed`, gives up at the deadline of the endpoint's
   // call, and returns false.
@@ -42,7 +52,7 @@ class Scheduler {
 std::unique_ptr<Scheduler> MakeFreeScheduler(
     Cluster& cluster, std::optional<absl::Duration> thread_grace);
 
-// Runs one rank at a time, in virtual time, and lets the seed choose which.
+// Runs one thread at a time, in virtual time, and lets the seed choose which.
 std::unique_ptr<Scheduler> MakeSeededScheduler(Cluster& cluster, uint64_t seed);
 
 }  // namespace treecomm::internal

@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <condition_variable>
+#include <cstdio>
+#include <cstdlib>
 #include <vector>
 
 #include "treecomm/sim/cluster.h"
@@ -20,86 +22,99 @@ constexpr uint64_t kTurnsPerRankBetweenSearches = 256;
 class SeededScheduler final : public Scheduler {
  public:
   SeededScheduler(Cluster& cluster, uint64_t seed)
-      : cluster_(cluster),
-        seed_(seed),
-        players_(cluster.size()),
-        alive_(cluster.size()) {}
+      : cluster_(cluster), seed_(seed) {}
 
   void Supervise(Lock& lock) override {
     PassTurn();
-    all_ended_.wait(lock, [&] { return alive_ == 0; });
+    all_ended_.wait(lock, [&] { return threads_.empty(); });
   }
 
-  void Begin(int rank, Lock& lock) override { AwaitTurn(rank, lock); }
+  void Add(SimThread& thread) override { threads_.push_back(&thread); }
+  void Begin(SimThread& thread, Lock& lock) override {
+    AwaitTurn(thread, lock);
+  }
 
-  void End(int rank) override {
-    players_[rank].ready = false;
-    if (--alive_ == 0) return all_ended_.notify_one();
+  void End(SimThread& thread) override {
+    std::erase(threads_, &thread);
+    if (threads_.empty()) return all_ended_.notify_one();
     PassTurn();
   }
 
-  void Yield(int rank, Lock& lock) override {
+  void Yield(SimThread& thread, Lock& lock) override {
     PassTurn();
-    AwaitTurn(rank, lock);
+    AwaitTurn(thread, lock);
   }
+
+  // Time must pass, or ranks whose clocks are ahead would never get a turn.
+  void Poll(SimThread& thread, Lock& lock) override {
+    ClockOf(thread) =
+        std::min(ClockOf(thread).load(), kNever - 1 - kWindowNanoseconds) +
+        kWindowNanoseconds;
+    Yield(thread, lock);
+  }
+
+  void Sleep(SimThread& thread, Lock& lock) override {
+    thread.ready = false;
+    Yield(thread, lock);
+  }
+
+  void Wake(SimThread& thread) override { thread.ready = true; }
 
   bool Park(Endpoint& endpoint, bool timed, Lock& lock) override {
-    Player& player = players_[endpoint.world_rank];
-    player.ready = false;
-    player.alarm = timed ? endpoint.deadline_at : kNever;
-    Yield(endpoint.world_rank, lock);
+    endpoint.sleeper->alarm = timed ? endpoint.deadline_at : kNever;
+    Sleep(*endpoint.sleeper, lock);
     return !endpoint.parked;
   }
 
-  void Wake(Endpoint& endpoint) override {
-    players_[endpoint.world_rank].ready = true;
-  }
+  void Wake(Endpoint& endpoint) override { Wake(*endpoint.sleeper); }
 
  private:
-  struct Player {
-    bool ready = true;
-    int64_t alarm = kNever;  // While it is parked.
-    std::condition_variable turn;
-  };
+  // The threads of a rank share its clock.
+  std::atomic<int64_t>& ClockOf(const SimThread& thread) {
+    return cluster_.rank(thread.rank).clock;
+  }
 
-  void AwaitTurn(int rank, Lock& lock) {
-    players_[rank].turn.wait(lock, [&] { return current_ == rank; });
-    players_[rank].alarm = kNever;
+  void AwaitTurn(SimThread& thread, Lock& lock) {
+    thread.wakeup.wait(lock, [&] { return current_ == &thread; });
+    thread.alarm = kNever;
   }
 
   void PassTurn() {
-    if (++turns_ % (kTurnsPerRankBetweenSearches * players_.size()) == 0) {
+    if (++turns_ % (kTurnsPerRankBetweenSearches * cluster_.size()) == 0) {
       BreakOneDeadlock();
     }
     current_ = Choose();
-    players_[current_].turn.notify_one();
+    current_->wakeup.notify_one();
   }
 
-  int Choose() {
+  SimThread* Choose() {
     int64_t earliest = kNever;
     int64_t alarm = kNever;
-    int sleeper = -1;
-    for (int rank = 0; rank < cluster_.size(); ++rank) {
-      if (players_[rank].ready) {
-        earliest = std::min(earliest, cluster_.rank(rank).clock.load());
-      } else if (players_[rank].alarm < alarm) {
-        alarm = players_[rank].alarm;
-        sleeper = rank;
+    SimThread* sleeper = nullptr;
+    for (SimThread* thread : threads_) {
+      if (thread->ready) {
+        earliest = std::min(earliest, ClockOf(*thread).load());
+      } else if (thread->alarm < alarm) {
+        alarm = thread->alarm;
+        sleeper = thread;
       }
     }
     if (earliest == kNever || alarm < earliest) {
-      // If no rank is ready, each waits for a parked one, so there is a cycle.
+      // If no thread is ready, each waits for another, so there is a cycle.
       if (BreakOneDeadlock()) return Choose();
-      std::atomic<int64_t>& clock = cluster_.rank(sleeper).clock;
-      clock = std::max(clock.load(), alarm);
+      if (sleeper == nullptr) {
+        std::fputs("treecomm: submitted functions wait for each other\n",
+                   stderr);
+        std::abort();
+      }
+      ClockOf(*sleeper) = std::max(ClockOf(*sleeper).load(), alarm);
       return sleeper;
     }
     const int64_t window = std::min(kWindowNanoseconds, alarm - earliest);
     candidates_.clear();
-    for (int rank = 0; rank < cluster_.size(); ++rank) {
-      if (players_[rank].ready &&
-          cluster_.rank(rank).clock.load() - earliest <= window) {
-        candidates_.push_back(rank);
+    for (SimThread* thread : threads_) {
+      if (thread->ready && ClockOf(*thread).load() - earliest <= window) {
+        candidates_.push_back(thread);
       }
     }
     return candidates_[Draw(seed_, turns_) % candidates_.size()];
@@ -107,7 +122,8 @@ class SeededScheduler final : public Scheduler {
 
   bool BreakOneDeadlock() {
     const Cycle cycle = FindCycle(
-        cluster_, [](const Endpoint&) { return true; }, /*across_groups=*/true);
+        cluster_.ranks(), [](const Endpoint&) { return true; },
+        /*across_groups=*/true);
     if (cycle.empty()) return false;
     cluster_.BreakDeadlock(cycle);
     return true;
@@ -115,10 +131,9 @@ class SeededScheduler final : public Scheduler {
 
   Cluster& cluster_;
   const uint64_t seed_;
-  std::vector<Player> players_;
-  std::vector<int> candidates_;
-  int current_ = -1;
-  int alive_;
+  std::vector<SimThread*> threads_;  // In the order of their start.
+  std::vector<SimThread*> candidates_;
+  SimThread* current_ = nullptr;
   uint64_t turns_ = 0;
   std::condition_variable all_ended_;
 };

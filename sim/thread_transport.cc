@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "treecomm/core/base/status_macros.h"
 #include "treecomm/sim/system.h"
+#include "treecomm/sim/worker.h"
 
 namespace treecomm::internal {
 
@@ -102,7 +103,7 @@ absl::Status ThreadTransport::SleepForSlots(const CallInfo& call) {
   self_.activity = Activity::kSlots;
   self_.call = &call;
   self_.round = round_;
-  if (!group_->SlotsAreIn(round_)) cluster_->FailIfHopeless(self_);
+  if (!group_->SlotsAreIn(round_)) cluster_->FailIfPeerClosed(self_);
   while (self_.activity == Activity::kSlots && !self_.closed &&
          !group_->SlotsAreIn(round_)) {
     cluster_->Park(self_, lock);
@@ -146,7 +147,7 @@ void ThreadTransport::Post() {
   for (int rank : batch.destinations()) Meet(self_, group_->members[rank]);
   for (int rank : batch.sources()) Meet(group_->members[rank], self_);
   if (batch.is_collective()) Gather();
-  cluster_->FailIfHopeless(self_);
+  cluster_->FailIfPeerClosed(self_);
 }
 
 void ThreadTransport::Meet(Endpoint& sender, Endpoint& receiver) {
@@ -279,6 +280,10 @@ absl::StatusOr<std::unique_ptr<ThreadTransport>> ThreadTransport::SplitThreads(
 void ThreadTransport::Abort(const absl::Status& reason) {
   const Lock lock = cluster_->Acquire();
   cluster_->Fail(self_, absl::AbortedError(reason.message()), "aborted");
+}
+
+std::unique_ptr<Worker> ThreadTransport::CreateWorker() {
+  return MakeSimWorker(cluster_, {group_, &self_});
 }
 
 absl::Status ThreadTransport::Breach(std::string_view what) {

@@ -44,6 +44,7 @@ class alignas(kApart) ThreadTransport final : public Transport {
     return SplitThreads(call, members);
   }
   void Abort(const absl::Status& reason) override;
+  std::unique_ptr<Worker> CreateWorker() override;
 
   absl::StatusOr<std::unique_ptr<ThreadTransport>> SplitThreads(
       const CallInfo& call, absl::Span<const int> members);

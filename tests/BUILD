@@ -78,6 +78,7 @@ tc_test(
         "//backends/host",
         "//core",
         "//core/base",
+        "//core/runtime",
         "//sim",
         "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/strings",

@@ -1,6 +1,7 @@
 // What calls allocate on the simulator, and what happens when they cannot.
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <iostream>
 #include <optional>
@@ -13,6 +14,7 @@
 #include "gtest/gtest.h"
 #include "treecomm/backends/host/host_device.h"
 #include "treecomm/core/base/status_macros.h"
+#include "treecomm/core/runtime/state.h"
 #include "treecomm/core/treecomm.h"
 #include "treecomm/sim/simulator.h"
 #include "treecomm/tests/heap.h"
@@ -189,6 +191,16 @@ void ExpectWithinTheBound(Communicator& comm,
               results + kStaging)
         << leaves << " of " << sources[0].ToString() << " to " << dst.ToString()
         << " on rank " << comm.rank();
+
+    // It keeps the staging of all its plans at once.
+    const absl::StatusOr<Prepared> prepared = PrepareReshard(
+        comm, Tree::List(inputs),
+        Layouts::List({sources.begin(), sources.end()}), dst, {.out = into});
+    ASSERT_EQ(prepared.status(), absl::OkStatus());
+    EXPECT_LE(GetHostMemoryStats(comm.device()).value().bytes_in_use,
+              results + kStaging)
+        << "prepared: " << leaves << " of " << sources[0].ToString() << " to "
+        << dst.ToString() << " on rank " << comm.rank();
   }
 }
 
@@ -218,6 +230,31 @@ TEST(AllocationTest, ReshardingStaysWithinTheStagingBound) {
                         .traits = {.has_all_gather = has_all_gather}}),
               absl::OkStatus());
   }
+}
+
+// With little staging, a plan has thousands of rounds, and takes far more
+// memory than its one tensor and two ranks would suggest.
+TEST(AllocationTest, TheCacheCountsAllThatAReductionLeavesInIt) {
+  const Tree tree = Zeros({2'000'000});
+  int64_t kept = 0;
+  std::atomic<int64_t> counted = 0;
+  const auto run = [&](Communicator& comm) -> absl::Status {
+    TC_RETURN_IF_ERROR(AllReduce(comm, tree, {.op = ReduceOp::kMax}).status());
+    auto& cache = internal::CommunicatorAccess::state(comm)->cache;
+    counted += cache.bytes();
+    TC_RETURN_IF_ERROR(Barrier(comm));
+    if (comm.rank() == 0) kept = LiveHeapBytes();
+    TC_RETURN_IF_ERROR(Barrier(comm));
+    cache = {0, 0};
+    TC_RETURN_IF_ERROR(Barrier(comm));
+    if (comm.rank() == 0) kept -= LiveHeapBytes();
+    return Barrier(comm);
+  };
+  ASSERT_EQ(Simulate(2, run, {.communicator = {.staging_bytes = 4096}}),
+            absl::OkStatus());
+  EXPECT_GT(kept, 1 << 20);
+  // The allocator rounds each of the plan's many small vectors up.
+  EXPECT_LE(kept, counted * 5 / 4);
 }
 
 // No other call has its keys, nor all of its shapes.

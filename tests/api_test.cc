@@ -358,5 +358,77 @@ TEST(Api, AnErrorNamesTheLeafAndTheRanks) {
   EXPECT_EQ(status, absl::OkStatus());
 }
 
+TEST(Api, AsynchronousCalls) {
+  const absl::Status status = Simulate(2, [](Communicator& comm) {
+    absl::StatusOr<Communicator> second =
+        treecomm::Duplicate(comm, treecomm::DuplicateOptions{.timeout = {}});
+    if (!second.ok()) return second.status();
+    const Tree grads = Tensor::Scalar(1.F + static_cast<float>(comm.rank()));
+    const treecomm::Pending<absl::StatusOr<Tree>> pending = treecomm::Submit(
+        *second, [grads](Communicator& own) { return AllReduce(own, grads); });
+    absl::StatusOr<treecomm::Prepared> sum = PrepareAllReduce(comm, grads);
+    if (!sum.ok()) return sum.status();
+    EXPECT_EQ(treecomm::Submit(*sum, absl::Minutes(1)).Wait(),
+              absl::OkStatus());
+    EXPECT_EQ(pending.Wait().value().as<Tensor>().value().ToBytes(),
+              Tensor::Scalar(3.F).ToBytes());
+    EXPECT_TRUE(pending.IsDone());
+    return absl::OkStatus();
+  });
+  EXPECT_EQ(status, absl::OkStatus());
+}
+
+absl::StatusOr<Tree> SumWhileComputing(Communicator& comm, const Tree& grads) {
+  using treecomm::Pending;
+  const Pending<absl::StatusOr<Tree>> pending = Submit(
+      comm, [grads](Communicator& own) { return AllReduce(own, grads); });
+  // Compute here.
+  const absl::StatusOr<Tree>& sum = pending.Wait();
+  return sum;
+}
+
+TEST(Api, AResultOutlivesItsPending) {
+  OnTwoRanks([](Communicator& comm, float rank) {
+    EXPECT_EQ(Read(Must(SumWhileComputing(comm, Matrix({rank + 1}, {1})))),
+              Floats{3});
+  });
+}
+
+TEST(Api, PreparedResultsAwayFromTheRoot) {
+  OnTwoRanks([](Communicator& comm, float rank) {
+    const Tree mine = Matrix({rank}, {1});
+    const auto sum = Must(PrepareReduce(comm, mine));
+    ASSERT_EQ(sum.results().size(), 1);
+    EXPECT_EQ(sum.results()[0].is_null(), rank != 0);
+    EXPECT_EQ(Must(PrepareGather(comm, mine)).results().size(),
+              rank == 0 ? 2 : 0);
+  });
+}
+
+TEST(Api, BuildingAndWalkingATree) {
+  treecomm::TreeBuilder builder(/*expected_leaves=*/2);
+  builder.Open(treecomm::NodeKind::kDict, "Metrics");
+  builder.SetKey("loss");
+  builder.Add(0.5);
+  builder.SetKey(7);
+  builder.Add("seven");
+  builder.Close();
+  EXPECT_FALSE(builder.past_limit());
+  const Tree tree = std::move(builder).Finish();
+  EXPECT_EQ(tree.ToString(), R"({"loss": 0.5, 7: "seven"})");
+
+  const treecomm::TreeNode root(tree);
+  EXPECT_EQ(root.kind(), treecomm::NodeKind::kDict);
+  EXPECT_EQ(root.tag(), "Metrics");
+  ASSERT_EQ(root.size(), 2);
+  const treecomm::TreeNode second = root.first_child().next_sibling();
+  EXPECT_EQ(second.key(), treecomm::Key(7));
+  EXPECT_EQ(second.leaf_index(), 1);
+
+  const absl::Status why = absl::InvalidArgumentError("no such leaf type");
+  EXPECT_EQ(Tree::Invalid(why).status(), why);
+  EXPECT_EQ(treecomm::Layout::Invalid(why).status(), why);
+}
+
 }  // namespace
 }  // namespace user

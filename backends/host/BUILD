@@ -8,10 +8,14 @@ tc_library(
         "pool.h",
     ],
     hdrs = ["host_device.h"],
-    visibility = ["//visibility:public"],
-    deps = [
+    implementation_deps = [
         ":kernels",
         "//core/backend",
+        "//core/base",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//core",
         "@abseil-cpp//absl/base:config",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
@@ -25,10 +29,13 @@ tc_library(
     hdrs = ["thread_worker.h"],
     # It catches a failure to start its thread, whatever the consumer's flags.
     copts = ["-fexceptions"],
-    visibility = ["//visibility:public"],
-    deps = [
+    implementation_deps = [
         "//core/backend",
         "//core/base",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//core",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings",
@@ -86,5 +93,15 @@ tc_test(
         ":vector_reduce",
         "@abseil-cpp//absl/base:config",
         "@highway//:hwy",
+    ],
+)
+
+tc_test(
+    name = "thread_worker_test",
+    srcs = ["thread_worker_test.cc"],
+    deps = [
+        ":thread_worker",
+        "@abseil-cpp//absl/synchronization",
+        "@abseil-cpp//absl/time",
     ],
 )

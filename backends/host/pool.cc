@@ -7,12 +7,12 @@
 #include <bit>
 #include <cstddef>
 #include <cstdlib>
-#include <mutex>
 #include <new>
 
 #include "absl/base/config.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "treecomm/core/base/mutex.h"
 
 #ifdef ABSL_HAVE_ADDRESS_SANITIZER
 #include <sanitizer/asan_interface.h>
@@ -163,7 +163,7 @@ class HostPool::State {
   Block* Take(int64_t bytes) {
     const int size_class = ClassOf(bytes);
     {
-      std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       // Sizes vary from call to call, so up to twice the size will do.
       for (int c = size_class; c <= size_class + kClassesPerDoubling; ++c) {
         if (Block* block = by_class_[c].newest) {
@@ -178,37 +178,45 @@ class HostPool::State {
   void Return(Block* block) {
     ASAN_POISON_MEMORY_REGION(block->data(), block->capacity);
     Discards discards;
-    std::unique_lock lock(mutex_);
-    stats_.bytes_in_use -= block->bytes;
-    if (block->capacity > max_idle_bytes_) {
-      discards.Add(block);
-    } else {
-      by_class_[block->size_class].Push(block);
-      by_age_.Push(block);
-      stats_.idle_bytes += block->capacity;
-      TrimTo(max_idle_bytes_, discards);
+    bool finished = false;
+    {
+      const MutexLock lock(mutex_);
+      stats_.bytes_in_use -= block->bytes;
+      if (block->capacity > max_idle_bytes_) {
+        discards.Add(block);
+      } else {
+        by_class_[block->size_class].Push(block);
+        by_age_.Push(block);
+        stats_.idle_bytes += block->capacity;
+        TrimTo(max_idle_bytes_, discards);
+      }
+      finished = IsFinished();
     }
-    DeleteIfFinished(lock);
+    if (finished) delete this;
   }
 
   void ReleaseUnusedMemory() {
     Discards discards;
-    std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     TrimTo(0, discards);
     stats_.peak_bytes_in_use = stats_.bytes_in_use;
   }
 
   void Close() {
     Discards discards;
-    std::unique_lock lock(mutex_);
-    closed_ = true;
-    max_idle_bytes_ = 0;
-    TrimTo(0, discards);
-    DeleteIfFinished(lock);
+    bool finished = false;
+    {
+      const MutexLock lock(mutex_);
+      closed_ = true;
+      max_idle_bytes_ = 0;
+      TrimTo(0, discards);
+      finished = IsFinished();
+    }
+    if (finished) delete this;
   }
 
   HostMemoryStats stats() {
-    std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return stats_;
   }
 
@@ -221,7 +229,7 @@ class HostPool::State {
       block = NewBlock(this, size_class);
       if (block == nullptr) return nullptr;
     }
-    std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     ++stats_.system_allocations;
     return HandOut(block, bytes);
   }
@@ -230,7 +238,7 @@ class HostPool::State {
   // a result that keeps growing would leave a block behind in every class.
   void DiscardSuperseded(int size_class) {
     Discards discards;
-    std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     const int least =
         std::max(size_class - kClassesPerDoubling, ClassOf(kMappedBytes));
     for (int c = size_class - 1; c >= least; --c) {
@@ -244,13 +252,12 @@ class HostPool::State {
 
   void DiscardAllIdle() {
     Discards discards;
-    std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     TrimTo(0, discards);
   }
 
-  // The rest need the lock.
-
-  Block* HandOut(Block* block, int64_t bytes) {
+  Block* HandOut(Block* block, int64_t bytes)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     block->bytes = bytes;
     ++stats_.allocations;
     stats_.bytes_in_use += bytes;
@@ -259,13 +266,14 @@ class HostPool::State {
     return block;
   }
 
-  void RemoveIdle(Block* block) {
+  void RemoveIdle(Block* block) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     by_class_[block->size_class].Remove(block);
     by_age_.Remove(block);
     stats_.idle_bytes -= block->capacity;
   }
 
-  void TrimTo(int64_t idle_bytes, Discards& discards) {
+  void TrimTo(int64_t idle_bytes, Discards& discards)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     while (stats_.idle_bytes > idle_bytes) {
       Block* block = by_age_.oldest;
       RemoveIdle(block);
@@ -273,18 +281,17 @@ class HostPool::State {
     }
   }
 
-  void DeleteIfFinished(std::unique_lock<std::mutex>& lock) {
-    if (!closed_ || stats_.bytes_in_use > 0) return;
-    lock.unlock();
-    delete this;
+  bool IsFinished() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return closed_ && stats_.bytes_in_use == 0;
   }
 
-  std::mutex mutex_;
-  int64_t max_idle_bytes_;
-  bool closed_ = false;
-  HostMemoryStats stats_;
-  BlockList<&Block::by_age> by_age_;
-  std::array<BlockList<&Block::by_class>, kNumClasses> by_class_;
+  absl::Mutex mutex_;
+  int64_t max_idle_bytes_ ABSL_GUARDED_BY(mutex_);
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
+  HostMemoryStats stats_ ABSL_GUARDED_BY(mutex_);
+  BlockList<&Block::by_age> by_age_ ABSL_GUARDED_BY(mutex_);
+  std::array<BlockList<&Block::by_class>, kNumClasses> by_class_
+      ABSL_GUARDED_BY(mutex_);
 };
 
 namespace {

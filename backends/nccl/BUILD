@@ -5,11 +5,19 @@ package(default_visibility = [":__subpackages__"])
 # The backend on CUDA and NCCL. It needs the CUDA Toolkit.
 tc_library(
     name = "nccl",
-    hdrs = ["nccl_backend.h"],
+    hdrs = [
+        "nccl_backend.h",
+        "options.h",
+    ],
+    implementation_deps = ["//backends/nccl/cuda"],
     visibility = ["//visibility:public"],
     deps = [
         ":api",
-        "//backends/nccl/cuda",
+        "//core",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/types:span",
     ],
 )
 
@@ -17,9 +25,19 @@ tc_library(
 # //backends/nccl/stand_in.
 tc_library(
     name = "api",
-    hdrs = ["nccl_backend.h"],
+    hdrs = [
+        "nccl_backend.h",
+        "options.h",
+    ],
+    implementation_deps = [":backend"],
     visibility = ["//visibility:public"],
-    deps = [":backend"],
+    deps = [
+        "//core",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/types:span",
+    ],
 )
 
 # OpenWorld(): a launcher's ranks, or else a thread for each GPU.
@@ -72,6 +90,7 @@ tc_library(
         "launcher.h",
         "nccl_backend.h",
         "nccl_transport.h",
+        "options.h",
         "pending_work.h",
         "pools.h",
         "startup.h",
@@ -123,14 +142,20 @@ tc_test(
     size = "medium",
     srcs = [
         "backend_test.cc",
+        "side_stream_test.cc",
         "startup_test.cc",
     ],
     deps = [
         ":backend",
         ":test_util",
+        ":vendor",
         "//backends/nccl/stand_in",
+        "//core/base",
         "//sim:launch",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/synchronization",
         "@abseil-cpp//absl/time",
     ],
 )
@@ -146,7 +171,9 @@ tc_library(
         "//backends/host:kernels",
         "//backends/nccl/kernels:table_builder",
         "//tests/model",
+        "//tests/model:random",
         "@abseil-cpp//absl/cleanup",
+        "@googletest//:gtest",
     ],
     alwayslink = True,
 )

@@ -39,6 +39,25 @@ class PreparedLaunch final : public PreparedBatch {
   const KernelArgs args_;
 };
 
+// Runs each task on the caller's thread, so that NCCL is launched in the
+// program's order, and lets its work run beside that of the caller's stream.
+class SideStreamWorker final : public Worker {
+ public:
+  explicit SideStreamWorker(std::shared_ptr<WorkQueue> queue)
+      : queue_(std::move(queue)) {}
+
+  absl::StatusOr<uint64_t> Start(Task task) override {
+    return queue_->RunOnSideStream([&] { std::move(task)(); });
+  }
+  absl::Status Await(uint64_t task) override {
+    return queue_->MakeCallerWait(task);
+  }
+  bool HasFinished(uint64_t task) override { return queue_->HasPassed(task); }
+
+ private:
+  const std::shared_ptr<WorkQueue> queue_;
+};
+
 }  // namespace
 
 GpuDevice::GpuDevice(const Vendor& vendor, int gpu, const NcclOptions& options,
@@ -82,10 +101,10 @@ absl::StatusOr<Buffer> GpuDevice::Allocate(int64_t bytes) {
 
 absl::StatusOr<Buffer> GpuDevice::AllocateFromCaller(int64_t bytes) {
   const GpuScope scope(*vendor_.cuda, gpu());
-  Stream stream = nullptr;
+  TC_ASSIGN_OR_RETURN(Stream stream, queue_->CallerStream());
+  const bool on_side = queue_->is_on_side_stream();
   uint64_t switches = 0;
-  TC_RETURN_IF_ERROR(queue_->Submit([&](Stream current) {
-    stream = current;
+  TC_RETURN_IF_ERROR(queue_->Submit([&](Stream) {
     switches = queue_->switches();
     return absl::OkStatus();
   }));
@@ -100,11 +119,12 @@ absl::StatusOr<Buffer> GpuDevice::AllocateFromCaller(int64_t bytes) {
     return absl::ResourceExhaustedError(
         "the caller's allocator gave memory that is not aligned to 64 bytes");
   }
-  // The allocator knows of one stream. Work on a later one must finish first.
-  return Buffer(memory, [owner = *std::move(owner), switches,
+  // The allocator knows of one stream. Work on another must finish first.
+  return Buffer(memory, [owner = *std::move(owner), on_side, switches,
                          weak = std::weak_ptr(queue_)](std::byte*) mutable {
     const std::shared_ptr<WorkQueue> queue = weak.lock();
-    if (queue != nullptr && queue->switches() != switches) queue->Retain(owner);
+    if (queue != nullptr && (on_side || queue->switches() != switches))
+      queue->Retain(owner);
     owner.reset();
   });
 }
@@ -226,6 +246,10 @@ absl::Status GpuDevice::Download(const std::byte* src, std::byte* host_dst,
 void GpuDevice::Retain(std::shared_ptr<const void> memory) {
   queue_->Retain(std::move(memory));
   if (range_depth == 0) queue_->Tidy();
+}
+
+std::unique_ptr<Worker> GpuDevice::CreateWorker() const {
+  return std::make_unique<SideStreamWorker>(queue_);
 }
 
 void GpuDevice::BeginRange(std::string_view name) {

@@ -12,11 +12,12 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "treecomm/backends/nccl/kernels/table_builder.h"
-#include "treecomm/backends/nccl/nccl_backend.h"
+#include "treecomm/backends/nccl/options.h"
 #include "treecomm/backends/nccl/pools.h"
 #include "treecomm/backends/nccl/vendor.h"
 #include "treecomm/backends/nccl/work_queue.h"
 #include "treecomm/core/backend/device.h"
+#include "treecomm/core/backend/worker.h"
 
 namespace treecomm::internal::gpu {
 
@@ -47,6 +48,9 @@ class GpuDevice final : public Device {
 
   void BeginRange(std::string_view name) override;
   void EndRange() override;
+
+  // For the transports on this device.
+  std::unique_ptr<Worker> CreateWorker() const;
 
   const Vendor& vendor() const { return vendor_; }
   int gpu() const { return queue_->gpu(); }

@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <chrono>
-#include <condition_variable>
 #include <cstring>
 #include <map>
-#include <mutex>
 #include <numeric>
 #include <thread>
 #include <utility>
@@ -14,8 +12,9 @@
 #include "absl/strings/str_cat.h"
 #include "treecomm/backends/nccl/nccl_transport.h"
 #include "treecomm/backends/nccl/startup.h"
+#include "treecomm/core/base/mutex.h"
 #include "treecomm/core/base/status_macros.h"
-#include "treecomm/core/runtime/context.h"
+#include "treecomm/core/runtime/state.h"
 
 namespace treecomm::internal::gpu {
 namespace {
@@ -52,14 +51,15 @@ void RunRank(std::shared_ptr<WatchedComm>& comm, World::RankFunction function,
   {
     absl::StatusOr<Communicator> communicator = MakeCommunicator(comm, options);
     status.Update(communicator.status());
-    std::weak_ptr<Context> context;
+    std::weak_ptr<CommunicatorState> state;
     if (status.ok()) {
-      context = CommunicatorAccess::context(*communicator);
+      state = CommunicatorAccess::state(*communicator);
       status = function(*communicator);
     }
     // A failure after the function's last call is one that it has not seen.
-    const std::shared_ptr<Context> alive = context.lock();
-    const bool unseen = alive != nullptr && !alive->link.closed();
+    const std::shared_ptr<CommunicatorState> alive = state.lock();
+    const bool unseen =
+        alive != nullptr && !alive->resources.transport.closed();
     if (status.ok() && (unseen || comm->status().ok())) {
       status = comm->Await(StartCall(options.timeout));
     }
@@ -74,9 +74,8 @@ void RunRank(std::shared_ptr<WatchedComm>& comm, World::RankFunction function,
 class Threads {
  public:
   void Report(const absl::Status& status) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     first_error_.Update(status);
-    changed_.notify_all();
   }
 
   // After an error and then `grace`, aborts the communicators and their splits.
@@ -85,33 +84,47 @@ class Threads {
                    absl::FunctionRef<void(int)> function) {
     const std::vector<std::weak_ptr<WatchedComm>> weak(comms.begin(),
                                                        comms.end());
-    size_t running = comms.size();
+    {
+      const MutexLock lock(mutex_);
+      running_ = comms.size();
+    }
     std::vector<std::thread> threads;
     for (int rank = 0; rank < static_cast<int>(comms.size()); ++rank) {
       threads.emplace_back([&, rank] {
         function(rank);
-        const std::lock_guard lock(mutex_);
-        --running;
-        changed_.notify_all();
+        const MutexLock lock(mutex_);
+        --running_;
       });
     }
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return running == 0 || !first_error_.ok(); });
-    const bool ended =
-        changed_.wait_for(lock, grace, [&] { return running == 0; });
-    const absl::Status reason = absl::AbortedError(first_error_.message());
-    lock.unlock();
-    for (size_t rank = 0; !ended && rank < weak.size(); ++rank) {
+    const absl::Status reason = AwaitThreads(grace);
+    for (size_t rank = 0; !reason.ok() && rank < weak.size(); ++rank) {
       if (auto comm = weak[rank].lock()) comm->FailFamily(reason);
     }
     for (std::thread& thread : threads) thread.join();
+    const MutexLock lock(mutex_);
     return first_error_;
   }
 
  private:
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  absl::Status first_error_;
+  // OK if all ended, and otherwise why the rest are to be aborted.
+  absl::Status AwaitThreads(std::chrono::seconds grace) {
+    const MutexLock lock(mutex_);
+    mutex_.Await(absl::Condition(this, &Threads::EndedOrFailed));
+    return mutex_.AwaitWithTimeout(absl::Condition(this, &Threads::Ended),
+                                   absl::FromChrono(grace))
+               ? absl::OkStatus()
+               : absl::AbortedError(first_error_.message());
+  }
+  bool Ended() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return running_ == 0;
+  }
+  bool EndedOrFailed() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return Ended() || !first_error_.ok();
+  }
+
+  absl::Mutex mutex_;
+  size_t running_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::Status first_error_ ABSL_GUARDED_BY(mutex_);
 };
 
 class ThreadWorld final : public World {

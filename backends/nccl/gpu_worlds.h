@@ -11,8 +11,9 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "treecomm/backends/nccl/launcher.h"
-#include "treecomm/backends/nccl/nccl_backend.h"
+#include "treecomm/backends/nccl/options.h"
 #include "treecomm/backends/world.h"
+#include "treecomm/core/runtime/communicator.h"
 
 namespace treecomm::internal::gpu {
 

@@ -13,16 +13,13 @@
 #define TREECOMM_BACKENDS_NCCL_NCCL_BACKEND_H_
 
 #include <cstddef>
-#include <cstdint>
-#include <functional>
 #include <memory>
-#include <optional>
-#include <string>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "treecomm/backends/nccl/options.h"
 #include "treecomm/core/backend/transport.h"
 #include "treecomm/core/runtime/communicator.h"
 
@@ -30,48 +27,9 @@ struct ncclComm;  // NOLINT(readability-identifier-naming): of ncclComm_t.
 
 namespace treecomm {
 
-struct NcclSystem {
-  int gpus = 0;
-  // The newest CUDA that the driver supports, and the CUDA that is linked in.
-  // 12080 is 12.8.
-  int driver_version = 0;
-  int runtime_version = 0;
-  int nccl_version = 0;  // 22809 is 2.28.9.
-
-  // "8 GPUs, NCCL 2.28.9, CUDA runtime 13.0, driver for CUDA 13.0"
-  std::string ToString() const;
-};
-
 // Loads NCCL and looks at this machine. Unavailable says what is missing or too
 // old. Everything below does this first.
 absl::StatusOr<NcclSystem> GetNcclSystem();
-
-// The callbacks run on the thread that calls an operation, and are kept for as
-// long as the communicator and those split from it.
-struct NcclOptions {
-  CommunicatorOptions communicator = {};
-
-  // If unset: the launcher's local rank, the GPU of an ncclComm_t, or else the
-  // calling thread's current GPU.
-  std::optional<int> gpu = {};
-
-  // The stream that work is ordered on, asked for at every use. If unset, the
-  // default stream. When the answer changes, the new stream waits for the old.
-  // Streams must outlive the communicator.
-  std::function<void*(int gpu)> stream = {};
-
-  // Replaces treecomm's pool. Returns memory aligned to 64 bytes, for use on
-  // `stream`. treecomm drops it on any thread, maybe while work that uses it is
-  // still on that stream, so it must be freed in stream order, as by PyTorch's
-  // allocator or cudaFreeAsync.
-  std::function<absl::StatusOr<std::shared_ptr<void>>(int gpu, int64_t bytes,
-                                                      void* stream)>
-      allocate = {};
-
-  // Where a launcher's ranks meet: a path that all of them can write. If empty,
-  // $TREECOMM_ID_FILE, or else a hidden file in the working directory.
-  std::string id_file = {};
-};
 
 // From the rank variables of torchrun, mpirun or srun, and a shared file.
 absl::StatusOr<Communicator> CreateNcclCommunicator(

@@ -41,7 +41,7 @@ TransportTraits NcclTransport::traits() const {
   return traits;
 }
 
-absl::Status NcclTransport::Settle(const absl::Status& status) {
+absl::Status NcclTransport::CloseOnError(const absl::Status& status) {
   return status.ok() ? status : comm_->Fail(status);
 }
 
@@ -56,9 +56,9 @@ absl::Status NcclTransport::ExchangeSlots(const CallInfo& call, Bytes mine,
                                           size_t capacity,
                                           absl::Span<Bytes> all) {
   TC_RETURN_IF_ERROR(comm_->Check());
-  return Settle(control_ != nullptr
-                    ? control_->ExchangeSlots(call, mine, capacity, all)
-                    : SlotsOverNccl(call, mine, capacity, all));
+  return CloseOnError(control_ != nullptr
+                          ? control_->ExchangeSlots(call, mine, capacity, all)
+                          : SlotsOverNccl(call, mine, capacity, all));
 }
 
 absl::Status NcclTransport::SlotsOverNccl(const CallInfo& call, Bytes mine,
@@ -92,8 +92,9 @@ absl::Status NcclTransport::SlotsOverNccl(const CallInfo& call, Bytes mine,
 absl::Status NcclTransport::ExchangeOnHost(const CallInfo& call,
                                            absl::Span<const Transfer> batch) {
   TC_RETURN_IF_ERROR(comm_->Check());
-  return Settle(control_ != nullptr ? control_->ExchangeOnHost(call, batch)
-                                    : BatchOverNccl(call, batch));
+  return CloseOnError(control_ != nullptr
+                          ? control_->ExchangeOnHost(call, batch)
+                          : BatchOverNccl(call, batch));
 }
 
 absl::Status NcclTransport::BatchOverNccl(const CallInfo& call,
@@ -145,7 +146,7 @@ absl::StatusOr<std::unique_ptr<Transport>> NcclTransport::Split(
   TC_RETURN_IF_ERROR(comm_->status());
   absl::StatusOr<std::unique_ptr<Transport>> control = nullptr;
   if (control_ != nullptr) control = control_->Split(call, members);
-  TC_RETURN_IF_ERROR(Settle(control.status()));
+  TC_RETURN_IF_ERROR(CloseOnError(control.status()));
   TC_ASSIGN_OR_RETURN(std::shared_ptr<WatchedComm> comm,
                       comm_->Split(call, members));
   if (comm == nullptr) return nullptr;

@@ -43,6 +43,9 @@ class NcclTransport final : public Transport {
       const CallInfo& call, absl::Span<const int> members) override;
   void Abort(const absl::Status& reason) override;
   void Abandon(std::shared_ptr<const void> memory) override;
+  std::unique_ptr<Worker> CreateWorker() override {
+    return comm_->device()->CreateWorker();
+  }
 
  private:
   // The same bytes on both sides of the bus.
@@ -57,7 +60,7 @@ class NcclTransport final : public Transport {
   absl::Status BatchOverNccl(const CallInfo& call,
                              absl::Span<const Transfer> batch);
   // Closes the communicator after an error, and gives the first cause.
-  absl::Status Settle(const absl::Status& status);
+  absl::Status CloseOnError(const absl::Status& status);
 
   const std::shared_ptr<WatchedComm> comm_;
   const int world_rank_;

@@ -25,7 +25,7 @@ absl::StatusOr<Buffer> DevicePool::Allocate(int64_t bytes, Stream stream) {
 
 void DevicePool::Orphan(Stream stream) {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     orphaned_ = true;
   }
   FreeDropped(stream);
@@ -33,14 +33,14 @@ void DevicePool::Orphan(Stream stream) {
 }
 
 void DevicePool::FreeDropped(Stream stream) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (std::byte* memory : dropped_) cuda_->Free(memory, stream);
   dropped_.clear();
 }
 
 void DevicePool::Drop(std::byte* memory) {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (!orphaned_) return dropped_.push_back(memory);
   }
   const GpuScope scope(*cuda_, gpu_);
@@ -57,7 +57,7 @@ absl::StatusOr<Buffer> PinnedPool::Allocate(int64_t bytes) {
       std::bit_width(static_cast<uint64_t>(std::max(bytes, kSmallest) - 1)));
   std::byte* memory = nullptr;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (std::vector<std::byte*>& idle = idle_[log_size]; !idle.empty()) {
       memory = idle.back();
       idle.pop_back();
@@ -68,7 +68,7 @@ absl::StatusOr<Buffer> PinnedPool::Allocate(int64_t bytes) {
   }
   return Buffer(memory,
                 [self = shared_from_this(), log_size](std::byte* block) {
-                  const std::lock_guard lock(self->mutex_);
+                  const MutexLock lock(self->mutex_);
                   self->idle_[log_size].push_back(block);
                 });
 }
@@ -76,7 +76,7 @@ absl::StatusOr<Buffer> PinnedPool::Allocate(int64_t bytes) {
 void PinnedPool::Trim() {
   Blocks blocks;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     blocks.swap(idle_);
   }
   const GpuScope scope(*cuda_, gpu_);

@@ -8,12 +8,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "treecomm/backends/nccl/vendor.h"
 #include "treecomm/core/backend/device.h"
+#include "treecomm/core/base/mutex.h"
 
 namespace treecomm::internal::gpu {
 
@@ -40,9 +40,9 @@ class DevicePool : public std::enable_shared_from_this<DevicePool> {
   const int gpu_;
   Pool pool_;
 
-  std::mutex mutex_;
-  std::vector<std::byte*> dropped_;
-  bool orphaned_ = false;
+  absl::Mutex mutex_;
+  std::vector<std::byte*> dropped_ ABSL_GUARDED_BY(mutex_);
+  bool orphaned_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 // Keeps its blocks, because freeing pinned memory waits for the GPU. A buffer
@@ -63,8 +63,8 @@ class PinnedPool : public std::enable_shared_from_this<PinnedPool> {
   const std::shared_ptr<CudaApi> cuda_;
   const int gpu_;
 
-  std::mutex mutex_;
-  Blocks idle_;
+  absl::Mutex mutex_;
+  Blocks idle_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace treecomm::internal::gpu

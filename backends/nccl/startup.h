@@ -13,9 +13,10 @@
 #include "absl/time/time.h"
 #include "treecomm/backends/nccl/gpu_device.h"
 #include "treecomm/backends/nccl/launcher.h"
-#include "treecomm/backends/nccl/nccl_backend.h"
+#include "treecomm/backends/nccl/options.h"
 #include "treecomm/backends/nccl/vendor.h"
 #include "treecomm/backends/nccl/watched_comm.h"
+#include "treecomm/core/runtime/communicator.h"
 
 namespace treecomm::internal::gpu {
 

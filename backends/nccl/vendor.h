@@ -88,9 +88,11 @@ class CudaApi {
   virtual void PushRange(std::string_view name) = 0;
   virtual void PopRange() = 0;
 
-  // What a caller does around the backend, for tests that run on both vendors.
+  // It does not wait for the default stream.
   virtual absl::StatusOr<Stream> CreateStream() = 0;
   virtual void DestroyStream(Stream stream) = 0;
+
+  // What a caller does around the backend, for tests that run on both vendors.
   virtual absl::Status BeginCapture(Stream stream) = 0;
   virtual absl::StatusOr<Graph> EndCapture(Stream stream) = 0;
   virtual absl::Status LaunchGraph(Graph graph, Stream stream) = 0;

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <mutex>
 #include <utility>
 #include <vector>
 
 #include "absl/debugging/leak_check.h"
+#include "treecomm/core/base/mutex.h"
 #include "treecomm/core/base/status_macros.h"
 #include "treecomm/core/runtime/communicator.h"
 
@@ -53,46 +53,44 @@ class WatchedComm::State {
   }
 
   absl::Status Fail(const absl::Status& reason) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (!failed_) {
       failure_ = absl::IsDeadlineExceeded(reason)
                      ? reason
                      : absl::AbortedError(reason.message());
       failed_ = true;
       if (on_failure_) on_failure_(failure_);
-      changed_.notify_all();
     }
     return failure_;
   }
 
   void OnFailure(std::function<void(const absl::Status&)> callback) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     on_failure_ = std::move(callback);
   }
 
   // Takes `memory` unless the communicator is gone.
   void KeepUntilClosed(std::shared_ptr<const void>& memory) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (phase_ != Phase::kClosed) abandoned_.push_back(std::move(memory));
   }
 
   std::vector<std::shared_ptr<const void>> TakeAbandoned() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return std::exchange(abandoned_, {});
   }
 
   void Drain() {
     Enter(Phase::kDraining);
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return failed_ || phase_ >= Phase::kClosing; });
+    const MutexLock lock(mutex_);
+    mutex_.Await(absl::Condition(this, &State::IsDrained));
   }
 
   // Returns false if patience ran out.
   bool AwaitClosed() {
-    std::unique_lock lock(mutex_);
-    return changed_.wait_for(lock,
-                             absl::ToChronoMilliseconds(vendor.close_patience),
-                             [&] { return phase_ == Phase::kClosed; });
+    const MutexLock lock(mutex_);
+    return mutex_.AwaitWithTimeout(absl::Condition(this, &State::IsClosed),
+                                   vendor.close_patience);
   }
 
   void Watch() {
@@ -135,23 +133,34 @@ class WatchedComm::State {
   }
 
   const Vendor vendor;
-  std::mutex calls;  // Held over every NCCL call, so that an abort races none.
+  // Held over every NCCL call, so that an abort races none. It is mostly taken
+  // with try_lock, for which Abseil has no scoped lock.
+  std::mutex calls;
   Comm handle = nullptr;
   Comm child = nullptr;  // Where a split puts its result.
   PendingWork pending;
 
  private:
+  bool MustClose() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return failed_ || phase_ != Phase::kOpen;
+  }
+  bool IsDrained() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return failed_ || phase_ >= Phase::kClosing;
+  }
+  bool IsClosed() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return phase_ == Phase::kClosed;
+  }
+
   void Enter(Phase phase) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     phase_ = std::max(phase_, phase);
-    changed_.notify_all();
   }
 
   // Returns false when it is time to close.
   bool Sleep() {
-    std::unique_lock lock(mutex_);
-    return !changed_.wait_for(
-        lock, kWatchPeriod, [&] { return failed_ || phase_ != Phase::kOpen; });
+    const MutexLock lock(mutex_);
+    return !mutex_.AwaitWithTimeout(absl::Condition(this, &State::MustClose),
+                                    absl::FromChrono(kWatchPeriod));
   }
 
   absl::Status Finish() {
@@ -179,24 +188,23 @@ class WatchedComm::State {
 
   const int gpu_;
 
-  std::mutex mutex_;  // Taken after `calls`.
-  std::condition_variable changed_;
-  Phase phase_ = Phase::kOpen;
+  absl::Mutex mutex_;  // Taken after `calls`.
+  Phase phase_ ABSL_GUARDED_BY(mutex_) = Phase::kOpen;
   std::atomic<bool> failed_ = false;
   absl::Status failure_;  // Written once, before failed_.
-  std::function<void(const absl::Status&)> on_failure_;
-  std::vector<std::shared_ptr<const void>> abandoned_;
+  std::function<void(const absl::Status&)> on_failure_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::shared_ptr<const void>> abandoned_ ABSL_GUARDED_BY(mutex_);
 };
 
 struct WatchedComm::Family {
   void Add(const std::shared_ptr<State>& state) {
-    const std::lock_guard lock(mutex);
+    const MutexLock lock(mutex);
     std::erase_if(members, [](const auto& member) { return member.expired(); });
     members.push_back(state);
   }
 
-  std::mutex mutex;
-  std::vector<std::weak_ptr<State>> members;
+  absl::Mutex mutex;
+  std::vector<std::weak_ptr<State>> members ABSL_GUARDED_BY(mutex);
 };
 
 WatchedComm::WatchedComm(std::shared_ptr<GpuDevice> device, int rank, int size)
@@ -210,7 +218,7 @@ WatchedComm::WatchedComm(std::shared_ptr<GpuDevice> device, int rank, int size)
 }
 
 void WatchedComm::FailFamily(const absl::Status& reason) {
-  const std::lock_guard lock(family_->mutex);
+  const MutexLock lock(family_->mutex);
   for (const std::weak_ptr<State>& member : family_->members) {
     if (const auto state = member.lock()) state->Fail(reason).IgnoreError();
   }

@@ -13,6 +13,9 @@ namespace {
 constexpr uintptr_t kLegacyStream = 1;
 constexpr uintptr_t kPerThreadStream = 2;
 
+// The queue in whose RunOnSideStream this thread is.
+thread_local const WorkQueue* diverted_queue = nullptr;
+
 }  // namespace
 
 WorkQueue::WorkQueue(std::shared_ptr<CudaApi> cuda, int gpu,
@@ -20,12 +23,15 @@ WorkQueue::WorkQueue(std::shared_ptr<CudaApi> cuda, int gpu,
     : cuda_(std::move(cuda)), gpu_(gpu), choose_stream_(std::move(stream)) {}
 
 WorkQueue::~WorkQueue() {
+  if (side_stream_ != nullptr) {
+    const GpuScope scope(*cuda_, gpu_);
+    cuda_->DestroyStream(side_stream_);
+  }
   if (handover_ != nullptr) cuda_->DestroyEvent(handover_);
   for (Event event : spare_events_) cuda_->DestroyEvent(event);
 }
 
-absl::Status WorkQueue::SubmitOrCapture(
-    absl::FunctionRef<absl::Status(Stream, bool)> enqueue) {
+absl::StatusOr<Stream> WorkQueue::CallerStream() const {
   void* const chosen = choose_stream_ ? choose_stream_(gpu_) : nullptr;
   const auto handle = reinterpret_cast<uintptr_t>(chosen);
   if (handle == kPerThreadStream) {
@@ -33,13 +39,25 @@ absl::Status WorkQueue::SubmitOrCapture(
         "cudaStreamPerThread cannot be used, because NCCL launches from a "
         "thread of its own; give a stream that was created");
   }
-  Stream stream =
-      handle == kLegacyStream ? nullptr : static_cast<Stream>(chosen);
+  return handle == kLegacyStream ? nullptr : static_cast<Stream>(chosen);
+}
 
+absl::Status WorkQueue::SubmitOrCapture(
+    absl::FunctionRef<absl::Status(Stream, bool)> enqueue) {
+  TC_ASSIGN_OR_RETURN(Stream stream, CallerStream());
   const GpuScope scope(*cuda_, gpu_);
   TC_RETURN_IF_ERROR(scope.status());
   TC_ASSIGN_OR_RETURN(const bool capturing, cuda_->IsCapturing(stream));
-  const std::lock_guard lock(submit_mutex_);
+  const MutexLock lock(submit_mutex_);
+  if (!capturing && is_on_side_stream()) {
+    if (side_stream_ == nullptr) {
+      TC_ASSIGN_OR_RETURN(side_stream_, cuda_->CreateStream());
+    }
+    // Each time, since memory that was just allocated or freed may still be in
+    // use on the caller's stream.
+    TC_RETURN_IF_ERROR(Order(stream, side_stream_));
+    stream = side_stream_;
+  }
   // A graph cannot wait for work outside it. Whoever launches it orders it.
   if (!capturing && last_stream_ != stream)
     TC_RETURN_IF_ERROR(SwitchTo(stream));
@@ -56,6 +74,53 @@ absl::Status WorkQueue::Submit(
   });
 }
 
+absl::StatusOr<uint64_t> WorkQueue::RunOnSideStream(
+    absl::FunctionRef<void()> body) {
+  const WorkQueue* const outer = std::exchange(diverted_queue, this);
+  body();
+  uint64_t fence = 0;
+  const absl::Status status =
+      SubmitOrCapture([&](Stream stream, bool capturing) -> absl::Status {
+        if (capturing) return absl::OkStatus();
+        TC_ASSIGN_OR_RETURN(fence, AddFence(stream));
+        return absl::OkStatus();
+      });
+  diverted_queue = outer;
+  TC_RETURN_IF_ERROR(status);
+  return fence;
+}
+
+bool WorkQueue::is_on_side_stream() const { return diverted_queue == this; }
+
+absl::Status WorkQueue::MakeCallerWait(uint64_t fence) {
+  TC_ASSIGN_OR_RETURN(Stream stream, CallerStream());
+  const GpuScope scope(*cuda_, gpu_);
+  TC_RETURN_IF_ERROR(scope.status());
+  TC_ASSIGN_OR_RETURN(const bool capturing, cuda_->IsCapturing(stream));
+  const MutexLock lock(fence_mutex_);
+  // It wraps around for a fence that was passed.
+  const uint64_t index = fence - fences_passed_ - 1;
+  if (capturing || index >= fences_.size()) return absl::OkStatus();
+  return cuda_->StreamWait(stream, fences_[index].event);
+}
+
+bool WorkQueue::HasPassed(uint64_t fence) {
+  const GpuScope scope(*cuda_, gpu_);
+  // Lets the GPU advance for a caller that polls. Attempt 0 would count as a
+  // wait of the host.
+  cuda_->Pause(Awaited::kGpu, /*attempt=*/1);
+  // A GPU that has failed will do no more.
+  return Reap().value_or(fence) >= fence;
+}
+
+absl::Status WorkQueue::Order(Stream earlier, Stream later) {
+  if (handover_ == nullptr) {
+    TC_ASSIGN_OR_RETURN(handover_, cuda_->CreateEvent());
+  }
+  TC_RETURN_IF_ERROR(cuda_->Record(handover_, earlier));
+  return cuda_->StreamWait(later, handover_);
+}
+
 absl::Status WorkQueue::SwitchTo(Stream stream) {
   if (last_stream_.has_value()) {
     TC_ASSIGN_OR_RETURN(const bool capturing,
@@ -64,11 +129,7 @@ absl::Status WorkQueue::SwitchTo(Stream stream) {
       return absl::AbortedError(
           "the stream changed while the previous one is being captured");
     }
-    if (handover_ == nullptr) {
-      TC_ASSIGN_OR_RETURN(handover_, cuda_->CreateEvent());
-    }
-    TC_RETURN_IF_ERROR(cuda_->Record(handover_, *last_stream_));
-    TC_RETURN_IF_ERROR(cuda_->StreamWait(stream, handover_));
+    TC_RETURN_IF_ERROR(Order(*last_stream_, stream));
     ++switches_;
   }
   last_stream_ = stream;
@@ -76,7 +137,7 @@ absl::Status WorkQueue::SwitchTo(Stream stream) {
 }
 
 absl::StatusOr<uint64_t> WorkQueue::AddFence(Stream stream) {
-  const std::lock_guard lock(fence_mutex_);
+  const MutexLock lock(fence_mutex_);
   if (spare_events_.empty()) {
     TC_ASSIGN_OR_RETURN(Event event, cuda_->CreateEvent());
     spare_events_.push_back(event);
@@ -89,7 +150,7 @@ absl::StatusOr<uint64_t> WorkQueue::AddFence(Stream stream) {
 
 absl::StatusOr<uint64_t> WorkQueue::Reap() {
   std::vector<Memory> released;  // Outside the lock: an owner may call Retain.
-  const std::lock_guard lock(fence_mutex_);
+  const MutexLock lock(fence_mutex_);
   while (!fences_.empty()) {
     Fence& oldest = fences_.front();
     TC_ASSIGN_OR_RETURN(const bool done, cuda_->IsDone(oldest.event));
@@ -125,7 +186,7 @@ absl::Status WorkQueue::Await(absl::FunctionRef<absl::Status()> check) {
 absl::Status WorkQueue::Synchronize(absl::FunctionRef<absl::Status()> check) {
   const GpuScope scope(*cuda_, gpu_);
   TC_RETURN_IF_ERROR(Await(check));
-  const std::lock_guard lock(fence_mutex_);
+  const MutexLock lock(fence_mutex_);
   // The last spare event is the latest that was passed, so this never blocks.
   return spare_events_.empty() ? absl::OkStatus()
                                : cuda_->SynchronizeEvent(spare_events_.back());
@@ -133,14 +194,14 @@ absl::Status WorkQueue::Synchronize(absl::FunctionRef<absl::Status()> check) {
 
 void WorkQueue::Retain(std::shared_ptr<const void> memory) {
   if (memory.use_count() == 0) return;
-  const std::lock_guard lock(fence_mutex_);
+  const MutexLock lock(fence_mutex_);
   unfenced_.push_back(std::move(memory));
 }
 
 void WorkQueue::Tidy() {
   bool needs_fence = false;
   {
-    const std::lock_guard lock(fence_mutex_);
+    const MutexLock lock(fence_mutex_);
     needs_fence = !unfenced_.empty();
     if (!needs_fence && fences_.empty()) return;
   }
@@ -166,7 +227,7 @@ void WorkQueue::Close(absl::Duration patience,
                              : absl::OkStatus();
   };
   const auto holds_memory = [&] {
-    const std::lock_guard lock(fence_mutex_);
+    const MutexLock lock(fence_mutex_);
     return !unfenced_.empty() || !fences_.empty();
   };
   // A call that fails once gets another try; a broken GPU fails every time.
@@ -176,7 +237,7 @@ void WorkQueue::Close(absl::Duration patience,
   }
   last(stream);
 
-  const std::lock_guard lock(fence_mutex_);
+  const MutexLock lock(fence_mutex_);
   if (!unfenced_.empty() || !fences_.empty()) {
     absl::IgnoreLeak(new auto(
         std::pair(std::exchange(unfenced_, {}), std::exchange(fences_, {}))));

@@ -12,7 +12,6 @@
 #include <deque>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -20,6 +19,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "treecomm/backends/nccl/vendor.h"
+#include "treecomm/core/base/mutex.h"
 
 namespace treecomm::internal::gpu {
 
@@ -43,6 +43,16 @@ class WorkQueue {
   // The same, and CUDA counts it as a synchronization, as polling may not be.
   absl::Status Synchronize(absl::FunctionRef<absl::Status()> check);
 
+  // Runs `body`, and sends what this thread submits meanwhile to a side stream
+  // of treecomm's own. That waits for the caller's stream, and not the other
+  // way round. Returns a fence for the end of that work. A stream that is being
+  // captured keeps the work itself.
+  absl::StatusOr<uint64_t> RunOnSideStream(absl::FunctionRef<void()> body);
+  bool is_on_side_stream() const;
+  absl::Status MakeCallerWait(uint64_t fence);
+  bool HasPassed(uint64_t fence);
+  absl::StatusOr<Stream> CallerStream() const;
+
   // Holds `memory` until all that was submitted is done. Does not call CUDA.
   void Retain(std::shared_ptr<const void> memory);
   // Lets go of what is no longer needed. Never waits.
@@ -63,6 +73,8 @@ class WorkQueue {
     Memory memory;
   };
 
+  // Makes `later` wait for what `earlier` has so far.
+  absl::Status Order(Stream earlier, Stream later);
   absl::Status SwitchTo(Stream stream);
   // Puts what was retained behind a new event. Returns how many there have
   // been.
@@ -76,16 +88,17 @@ class WorkQueue {
   const int gpu_;
   std::function<void*(int)> choose_stream_;
 
-  std::mutex submit_mutex_;
+  absl::Mutex submit_mutex_;
   std::optional<Stream> last_stream_;
+  Stream side_stream_ = nullptr;
   Event handover_ = nullptr;
   std::atomic<uint64_t> switches_ = 0;
 
-  std::mutex fence_mutex_;  // Taken after submit_mutex_.
-  Memory unfenced_;
-  std::deque<Fence> fences_;
-  std::vector<Event> spare_events_;
-  uint64_t fences_passed_ = 0;
+  absl::Mutex fence_mutex_ ABSL_ACQUIRED_AFTER(submit_mutex_);
+  Memory unfenced_ ABSL_GUARDED_BY(fence_mutex_);
+  std::deque<Fence> fences_ ABSL_GUARDED_BY(fence_mutex_);
+  std::vector<Event> spare_events_ ABSL_GUARDED_BY(fence_mutex_);
+  uint64_t fences_passed_ ABSL_GUARDED_BY(fence_mutex_) = 0;
 };
 
 }  // namespace treecomm::internal::gpu

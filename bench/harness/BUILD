@@ -44,6 +44,10 @@ tc_library(
     linkopts = ["-Wl,--as-needed"],
     target_compatible_with = ["@platforms//os:linux"],
     visibility = ["//bench:__pkg__"],
-    deps = [":harness"],
+    deps = [
+        ":harness",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+    ],
     alwayslink = True,
 )

@@ -9,7 +9,7 @@
 #include "absl/status/status.h"
 #include "treecomm/bench/harness/flat.h"
 #include "treecomm/core/backend/transport.h"
-#include "treecomm/core/runtime/context.h"
+#include "treecomm/core/runtime/state.h"
 
 namespace treecomm::bench {
 namespace {
@@ -111,7 +111,8 @@ class TransportFlat final : public Flat {
 
 std::unique_ptr<Flat> CreateTransportFlat(Communicator& comm) {
   return std::make_unique<TransportFlat>(
-      internal::CommunicatorAccess::context(comm)->link.transport(),
+      internal::CommunicatorAccess::state(comm)
+          ->resources.transport.unguarded(),
       comm.options().timeout);
 }
 

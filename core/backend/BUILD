@@ -1,5 +1,11 @@
 load("//tools/build:defs.bzl", "tc_library", "tc_test")
 
+filegroup(
+    name = "public_headers",
+    srcs = glob(["*.h"]),
+    visibility = ["//core:__pkg__"],
+)
+
 tc_library(
     name = "backend",
     srcs = [
@@ -29,5 +35,7 @@ tc_library(
 tc_test(
     name = "backend_test",
     srcs = ["backend_test.cc"],
-    deps = [":backend"],
+    deps = [
+        ":backend",
+    ],
 )

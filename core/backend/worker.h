@@ -8,6 +8,7 @@
 #define TREECOMM_CORE_BACKEND_WORKER_H_
 
 #include <cstdint>
+#include <memory>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
@@ -24,7 +25,8 @@ class Worker {
   virtual ~Worker() = default;
 
   // Runs `task` after those started before it, and then destroys it. Returns
-  // its number, counting from 1. After an error it has not run, and never will.
+  // a number that stands for it and them. After an error it will not run
+  // later.
   virtual absl::StatusOr<uint64_t> Start(Task task) = 0;
 
   // Returns once the caller may use what the tasks up to that number wrote. On
@@ -35,6 +37,15 @@ class Worker {
   virtual bool HasFinished(uint64_t task) = 0;
 };
 
+namespace internal {
+
+// A task by its number. With no worker, it ran at the call.
+struct StartedTask {
+  std::shared_ptr<Worker> worker;
+  uint64_t number = 0;
+};
+
+}  // namespace internal
 }  // namespace treecomm
 
 #endif  // TREECOMM_CORE_BACKEND_WORKER_H_

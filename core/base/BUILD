@@ -1,5 +1,14 @@
 load("//tools/build:defs.bzl", "tc_library", "tc_test")
 
+filegroup(
+    name = "public_headers",
+    srcs = [
+        "limits.h",
+        "status_macros.h",
+    ],
+    visibility = ["//core:__pkg__"],
+)
+
 tc_library(
     name = "base",
     srcs = [
@@ -34,5 +43,7 @@ tc_library(
 tc_test(
     name = "rank_list_test",
     srcs = ["rank_list_test.cc"],
-    deps = [":base"],
+    deps = [
+        ":base",
+    ],
 )

@@ -20,6 +20,12 @@ static_assert(std::endian::native == std::endian::little,
 
 using ByteSpan = absl::Span<const std::byte>;
 
+// The bytes of a trivially copyable value, for as long as it lives.
+template <typename T>
+ByteSpan BytesOf(const T& value) {
+  return {reinterpret_cast<const std::byte*>(&value), sizeof value};
+}
+
 inline ByteSpan AsBytes(std::string_view text) {
   return {reinterpret_cast<const std::byte*>(text.data()), text.size()};
 }

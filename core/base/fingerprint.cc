@@ -10,10 +10,4 @@ namespace treecomm::internal {
   return {hash.low64, hash.high64};
 }
 
-[[gnu::flatten]] Fingerprint Combine(const Fingerprint& first,
-                                     const Fingerprint& second) {
-  const Fingerprint both[] = {first, second};
-  return FingerprintOf({reinterpret_cast<const std::byte*>(both), sizeof both});
-}
-
 }  // namespace treecomm::internal

@@ -25,8 +25,12 @@ struct Fingerprint {
 
 Fingerprint FingerprintOf(ByteSpan bytes);
 
-// Of the two in order.
-Fingerprint Combine(const Fingerprint& first, const Fingerprint& second);
+// Of them all, in order.
+template <typename... Rest>
+Fingerprint Combine(const Fingerprint& first, const Rest&... rest) {
+  const Fingerprint all[] = {first, rest...};
+  return FingerprintOf({reinterpret_cast<const std::byte*>(all), sizeof all});
+}
 
 }  // namespace treecomm::internal
 

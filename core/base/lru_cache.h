@@ -22,6 +22,7 @@ class LruCache {
       : max_entries_(max_entries), max_bytes_(max_bytes) {}
 
   size_t size() const { return entries_.size(); }
+  int64_t bytes() const { return bytes_; }
 
   // Does not count as a use.
   bool Contains(const Fingerprint& key) const { return index_.contains(key); }
@@ -49,11 +50,7 @@ class LruCache {
 
   // Drops the least recently used entries until the bounds hold.
   void Trim() {
-    while (entries_.size() > max_entries_ || bytes_ > max_bytes_) {
-      bytes_ -= entries_.back().bytes;
-      index_.erase(entries_.back().key);
-      entries_.pop_back();
-    }
+    while (entries_.size() > max_entries_ || bytes_ > max_bytes_) DropOldest();
   }
 
  private:
@@ -62,6 +59,13 @@ class LruCache {
     Value value;
     int64_t bytes;
   };
+
+  // Out of line, since every call trims, and few drop anything.
+  [[gnu::noinline]] void DropOldest() {
+    bytes_ -= entries_.back().bytes;
+    index_.erase(entries_.back().key);
+    entries_.pop_back();
+  }
 
   size_t max_entries_;
   int64_t max_bytes_;

@@ -1,4 +1,4 @@
-// Early returns for absl::Status and absl::StatusOr. Private to this project.
+// Early returns for absl::Status and absl::StatusOr.
 
 #ifndef TREECOMM_CORE_BASE_STATUS_MACROS_H_
 #define TREECOMM_CORE_BASE_STATUS_MACROS_H_

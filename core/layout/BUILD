@@ -1,5 +1,17 @@
 load("//tools/build:defs.bzl", "tc_library", "tc_test")
 
+filegroup(
+    name = "public_headers",
+    srcs = [
+        "interval.h",
+        "layout.h",
+        "layouts.h",
+        "mesh.h",
+        "sequence_split.h",
+    ],
+    visibility = ["//core:__pkg__"],
+)
+
 tc_library(
     name = "layout",
     srcs = glob(

@@ -162,6 +162,15 @@ Layout Layout::Replicated(const Mesh& mesh) {
   return {mesh, std::vector<Placement>(mesh.ndim(), Replicate())};
 }
 
+Layout Layout::Invalid(const absl::Status& error) {
+  // It has one placement too few, so it is invalid whatever `error` is.
+  Layout layout(Mesh({1}, {}), {});
+  auto data = std::make_shared<LayoutData>(layout.data());
+  if (!error.ok()) data->status = error;
+  layout.data_ = std::move(data);
+  return layout;
+}
+
 const absl::Status& Layout::status() const { return data_->status; }
 
 const Mesh& Layout::mesh() const { return data_->mesh; }

@@ -83,6 +83,9 @@ class Layout {
   // Replicate on every dim of the mesh.
   static Layout Replicated(const Mesh& mesh);
 
+  // For a function in Layouts that fails: the operation gets `error`.
+  static Layout Invalid(const absl::Status& error);
+
   const absl::Status& status() const;
 
   const Mesh& mesh() const;

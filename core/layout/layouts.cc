@@ -6,7 +6,7 @@
 #include "treecomm/core/base/limits.h"
 #include "treecomm/core/layout/layout_data.h"
 #include "treecomm/core/layout/layouts_data.h"
-#include "treecomm/core/tree/structure_codec.h"
+#include "treecomm/core/tree/node_encoding.h"
 
 namespace treecomm {
 

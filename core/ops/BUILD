@@ -1,21 +1,30 @@
 load("//tools/build:defs.bzl", "tc_library")
 
+filegroup(
+    name = "public_headers",
+    srcs = glob(["*.h"]),
+    visibility = ["//core:__pkg__"],
+)
+
 tc_library(
     name = "ops",
     srcs = glob(
-        ["*.cc"],
+        ["**/*.cc"],
         exclude = ["*_test.cc"],
     ),
-    hdrs = glob(["*.h"]),
+    hdrs = glob(["**/*.h"]),
     visibility = ["//core:after_ops"],
     deps = [
-        "//core/backend",
         "//core/base",
+        "//core/exec",
         "//core/layout",
         "//core/plan",
+        "//core/protocol",
         "//core/runtime",
         "//core/tensor",
         "//core/tree",
+        "@abseil-cpp//absl/container:inlined_vector",
+        "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings",

@@ -1,14 +1,17 @@
 #include "treecomm/core/ops/call_sharded.h"
 
+#include <cstddef>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "treecomm/core/base/annotate.h"
 #include "treecomm/core/base/status_macros.h"
+#include "treecomm/core/exec/memory.h"
 #include "treecomm/core/layout/layout_data.h"
-#include "treecomm/core/ops/reshard_call.h"
-#include "treecomm/core/runtime/results.h"
+#include "treecomm/core/ops/internal/reshard_operation.h"
+#include "treecomm/core/runtime/driver.h"
 
 namespace treecomm {
 namespace internal {
@@ -40,6 +43,36 @@ absl::StatusOr<Tree> Placeholders(Call& call, const Tree& schema) {
   return Upload(call, schema.WithLeaves(std::move(leaves)));
 }
 
+// Reshards the arguments. Outside the output's mesh, a second result has the
+// placeholders for that output.
+struct CallShardedOperation {
+  absl::Status Propose(Proposal& proposal) {
+    proposal.options.Add("the output's layout", output_name);
+    proposal.match = op.output_layout.data().fingerprint;
+    TC_RETURN_IF_ERROR(wanted.status());
+    return reshard.Propose(proposal);
+  }
+
+  absl::Status Bind(const Agreement& agreement, Work& work) {
+    TC_RETURN_IF_ERROR(reshard.Bind(agreement, work));
+    if (op.output_layout.mesh().contains(call.rank())) return absl::OkStatus();
+    TC_ASSIGN_OR_RETURN(Tree output, Placeholders(call, op.output_schema));
+    work.AddAllocatedResult(std::move(output));
+    return absl::OkStatus();
+  }
+
+  Call& call;
+  const Tree& args;
+  const Layouts& layouts;
+  const absl::StatusOr<Layouts>& wanted;
+  const ShardedOperator& op;
+  const Tree* global;
+  const std::string output_name = CanonicalName(op.output_layout);
+  const Layouts dst = wanted.value_or(Layouts());
+  ReshardOperation reshard{call, args,   layouts,
+                           dst,  global, {.keeps_strides = true}};
+};
+
 }  // namespace
 }  // namespace internal
 
@@ -51,27 +84,14 @@ absl::StatusOr<Tree> CallSharded(Communicator& comm, const Tree& args,
   // The operator's functions run outside the call, so they may use `comm`.
   const absl::StatusOr<Layouts> wanted =
       internal::WantedLayouts(op, comm.size());
-  const bool computes = op.output_layout.mesh().contains(comm.rank());
-  const auto exchange = [&](internal::Call& call) -> absl::StatusOr<Tree> {
-    const Layouts dst = wanted.value_or(Layouts());
-    internal::ReshardCall reshard(call, args, layouts, dst,
-                                  {.keeps_strides = true});
-    internal::Proposal& proposal = reshard.proposal();
-    const std::string output = internal::CanonicalName(op.output_layout);
-    proposal.terms.Add("the output's layout", output);
-    proposal.match = op.output_layout.data().fingerprint;
-    proposal.verdict = wanted.status();
-    TC_ASSIGN_OR_RETURN(Tree moved, reshard.Run(options.global));
-    if (computes) return moved;
-    return internal::Placeholders(call, op.output_schema);
-  };
-  TC_ASSIGN_OR_RETURN(Tree result,
-                      internal::RunCall(comm,
-                                        {internal::Operation::kCallSharded,
-                                         options.timeout, site, options.check},
-                                        exchange));
-  if (computes) return op.local(result);
-  return result;
+  TC_ASSIGN_OR_RETURN(
+      std::vector<Tree> results,
+      internal::RunCollective<std::vector<Tree>,
+                              internal::CallShardedOperation>(
+          comm, SpecOf(internal::Operation::kCallSharded, options, site), args,
+          layouts, wanted, op, options.global));
+  if (results.size() > 1) return std::move(results[1]);
+  return op.local(results[0]);
 }
 
 }  // namespace treecomm

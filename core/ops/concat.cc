@@ -1,20 +1,21 @@
 #include "treecomm/core/ops/concat.h"
 
 #include <algorithm>
+#include <cstdint>
+#include <iterator>
 #include <string_view>
 #include <utility>
+#include <variant>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
+#include "absl/status/status.h"
 #include "treecomm/core/base/annotate.h"
 #include "treecomm/core/base/status_macros.h"
-#include "treecomm/core/plan/stream.h"
-#include "treecomm/core/runtime/agreement.h"
-#include "treecomm/core/runtime/call.h"
-#include "treecomm/core/runtime/exchange.h"
-#include "treecomm/core/runtime/out.h"
+#include "treecomm/core/exec/memory.h"
+#include "treecomm/core/runtime/driver.h"
 #include "treecomm/core/runtime/results.h"
-#include "treecomm/core/tree/align.h"
+#include "treecomm/core/tensor/shape.h"
+#include "treecomm/core/tree/tree_access.h"
 
 namespace treecomm {
 namespace internal {
@@ -39,72 +40,48 @@ std::vector<std::string_view> TagsOfLeaves(const Structure& structure) {
   return tags;
 }
 
-class ConcatCall {
- public:
-  ConcatCall(Call& call, const Tree& tree, const ConcatOptions& options)
-      : call_(call), tree_(tree), options_(options), agreement_(call) {}
-
-  absl::StatusOr<Tree> Run() {
-    Proposal proposal;
-    proposal.terms.Add("dim", options_.dim);
-    proposal.verdict = Propose(proposal);
-    TC_RETURN_IF_ERROR(agreement_.Reach(proposal));
-
-    parts_.reserve(call_.size());
-    for (int rank = 0; rank < call_.size(); ++rank) {
-      TC_ASSIGN_OR_RETURN(Tree part, PartOf(rank));
-      parts_.push_back(std::move(part));
+struct ConcatOperation {
+  absl::Status Propose(Proposal& proposal) {
+    proposal.options.Add("dim", options.dim);
+    TC_RETURN_IF_ERROR(call.ReadInput(tree));
+    for (LeafRef ref : IndexOf(tree).tensors) {
+      const int ndim = TensorAt(tree, ref).ndim();
+      if (ndim == 0 || IsNothing(&tree.leaves()[ref.index])) continue;
+      if (auto dim = ResolveDim(options.dim, ndim); !dim.ok()) {
+        return Annotate("at " + NameOfLeaf(tree, ref.index), dim.status());
+      }
     }
-    auto aligned = Alignment::Of(parts_, call_.rank(), Absence::kNull);
+    TC_RETURN_IF_ERROR(CheckOut(options.out, &tree, call.location()));
+    proposal.SendTree(call.input());
+    proposal.SetOuts(OneOrNone(options.out), OutCheck::kByFingerprint);
+    return absl::OkStatus();
+  }
+
+  absl::Status Bind(const Agreement& agreement, Work& work) {
+    parts.reserve(call.size());
+    for (int rank = 0; rank < call.size(); ++rank) {
+      TC_ASSIGN_OR_RETURN(Tree part, rank == call.rank() ? Upload(call, tree)
+                                     : agreement.HasPayload(rank)
+                                         ? Unpack(call, agreement[rank])
+                                         : agreement.SchemaOf(rank));
+      parts.push_back(std::move(part));
+    }
+    auto aligned = Alignment::Of(parts, call.rank(), Absence::kNull);
     if (auto* difference = std::get_if<Difference>(&aligned)) {
       return difference->AmongRanks();
     }
     const Alignment& alignment = std::get<Alignment>(aligned);
     TC_ASSIGN_OR_RETURN(Schema result, Join(alignment));
-    TC_RETURN_IF_ERROR(
-        agreement_.CheckOuts({&result, 1}, OneOrNone(options_.out)));
-    TC_RETURN_IF_ERROR(GiveMemory(call_, result, options_.out));
-    TC_RETURN_IF_ERROR(MoveData(alignment, result));
-    return result;
-  }
-
- private:
-  absl::Status Propose(Proposal& proposal) {
-    Input& input = call_.context().input;
-    TC_RETURN_IF_ERROR(input.Read(tree_, call_.input_rules()));
-    for (LeafRef ref : IndexOf(tree_).tensors) {
-      const int ndim = TensorAt(tree_, ref).ndim();
-      if (ndim == 0 || IsNothing(&tree_.leaves()[ref.index])) continue;
-      if (auto dim = ResolveDim(options_.dim, ndim); !dim.ok()) {
-        return Annotate("at " + NameOfLeaf(tree_, ref.index), dim.status());
-      }
-    }
-    TC_RETURN_IF_ERROR(CheckOut(options_.out, &tree_, call_.location()));
-    proposal.Show(call_, input);
-    if (options_.out != nullptr) proposal.statement.Expect({options_.out, 1});
+    AppendTensors(work.AddResult(std::move(result)), work.outputs());
+    PlanParts(agreement, alignment, work);
     return absl::OkStatus();
-  }
-
-  bool Arrived(int rank) const {
-    return agreement_[rank].header.has(Header::kHasPayload);
-  }
-
-  // A rank's tree: on the device if it is here already, and else its schema.
-  absl::StatusOr<Tree> PartOf(int rank) {
-    if (rank == call_.rank()) return Upload(call_, tree_);
-    TC_ASSIGN_OR_RETURN(Schema part, agreement_.SchemaOf(rank));
-    if (Arrived(rank)) {
-      TC_RETURN_IF_ERROR(
-          Unpack(call_, part, agreement_[rank].payload(), nullptr));
-    }
-    return part;
   }
 
   // The dim to join along, or -1 if that is out of range.
   int DimOf(const Tensor& tensor) const {
     return tensor.ndim() == 0
                ? 0
-               : ResolveDim(options_.dim, tensor.ndim()).value_or(-1);
+               : ResolveDim(options.dim, tensor.ndim()).value_or(-1);
   }
 
   bool CanJoin(const Leaf& a, const Leaf& b) const {
@@ -126,7 +103,7 @@ class ConcatCall {
     const Leaf* empty = nullptr;
     int64_t length = 0;
     bool only_mine = true;
-    for (int rank = 0; rank < call_.size(); ++rank) {
+    for (int rank = 0; rank < call.size(); ++rank) {
       const Leaf* part = alignment.At(leaf, rank);
       if (IsNothing(part)) {
         if (empty == nullptr) empty = part;
@@ -136,7 +113,7 @@ class ConcatCall {
       if (!CanJoin(*first, *part)) {
         return alignment.DifferenceAt(leaf, DescribeType).AmongRanks();
       }
-      only_mine &= rank == call_.rank();
+      only_mine &= rank == call.rank();
       if (const auto* tensor = part->get_if<Tensor>()) {
         length += tensor->ndim() == 0 ? 1 : tensor->shape()[DimOf(*tensor)];
       } else {
@@ -150,7 +127,7 @@ class ConcatCall {
     Dims shape(tensor->shape().begin(), tensor->shape().end());
     if (shape.empty()) shape.push_back(0);
     shape[DimOf(*tensor)] = length;
-    const bool shares = only_mine && tensor->is_contiguous() && !options_.copy;
+    const bool shares = only_mine && tensor->is_contiguous() && !options.copy;
     TC_ASSIGN_OR_RETURN(
         Tensor joined,
         shares ? tensor->Reshape(shape) : Tensor::Spec(tensor->dtype(), shape));
@@ -161,18 +138,19 @@ class ConcatCall {
   // that adds some. Empty if that changes nothing.
   std::vector<std::string_view> BorrowedTags(const Alignment& alignment) const {
     const auto adds = [&](uint32_t leaf) {
-      return HasElements(alignment.At(leaf, call_.rank()));
+      return HasElements(alignment.At(leaf, call.rank()));
     };
-    if (std::all_of(joined_.begin(), joined_.end(), adds)) return {};
+    if (std::all_of(tensor_leaves.begin(), tensor_leaves.end(), adds))
+      return {};
     const auto aligned = TagsOfLeaves(*alignment.structure());
     std::vector<std::string_view> tags = aligned;
-    std::vector<std::vector<std::string_view>> of_rank(call_.size());
-    for (uint32_t leaf : joined_) {
+    std::vector<std::vector<std::string_view>> of_rank(call.size());
+    for (uint32_t leaf : tensor_leaves) {
       if (adds(leaf)) continue;
-      for (int rank = 0; rank < call_.size(); ++rank) {
+      for (int rank = 0; rank < call.size(); ++rank) {
         if (!HasElements(alignment.At(leaf, rank))) continue;
         if (of_rank[rank].empty()) {
-          of_rank[rank] = TagsOfLeaves(TreeAccess::structure(parts_[rank]));
+          of_rank[rank] = TagsOfLeaves(TreeAccess::structure(parts[rank]));
         }
         tags[leaf] = of_rank[rank][alignment.IndexAt(leaf, rank)];
         break;
@@ -192,7 +170,8 @@ class ConcatCall {
       TC_ASSIGN_OR_RETURN(leaves[leaf], JoinLeaf(alignment, leaf, values));
       if (!values.empty())
         lists.emplace_back(leaf, Tree::List(std::move(values)));
-      if (leaves[leaf].kind() == Leaf::Kind::kTensor) joined_.push_back(leaf);
+      if (leaves[leaf].kind() == Leaf::Kind::kTensor)
+        tensor_leaves.push_back(leaf);
     }
     const std::vector<std::string_view> tags = BorrowedTags(alignment);
     if (lists.empty() && tags.empty()) {
@@ -213,81 +192,79 @@ class ConcatCall {
     return result;
   }
 
-  absl::Status MoveData(const Alignment& alignment, const Tree& result) {
-    Exchange exchange(call_);
-    Plan& plan = exchange.plan();
-    AppendTensors(result, exchange.outputs());
-    std::vector<Pieces> pieces(call_.size());
+  // Brings each rank's part of each tensor to its box in the result.
+  void PlanParts(const Agreement& agreement, const Alignment& alignment,
+                 Work& work) {
+    Plan& plan = work.plan();
+    std::vector<Pieces> pieces(call.size());
     std::vector<Move> own;
-    for (uint32_t i = 0; i < joined_.size(); ++i) {
-      const Tensor& whole = *exchange.outputs()[i];
+    for (uint32_t i = 0; i < tensor_leaves.size(); ++i) {
+      const Tensor& whole = *work.outputs()[i];
       std::vector<Interval> box;
       for (int64_t size : whole.shape()) box.push_back({0, size});
       int64_t start = 0;
-      for (int rank = 0; rank < call_.size(); ++rank) {
+      for (int rank = 0; rank < call.size(); ++rank) {
         // Every rank lists every leaf, so equal sizes mean equal parts.
         Move move = {{Space::kInput}, {Space::kOutput}};
-        if (const Leaf* leaf = alignment.At(joined_[i], rank);
+        if (const Leaf* leaf = alignment.At(tensor_leaves[i], rank);
             !IsNothing(leaf)) {
           const Tensor& part = *leaf->get_if<Tensor>();
           const int dim = DimOf(part);
           box[dim] = {start, part.ndim() == 0 ? 1 : part.shape()[dim]};
           start += box[dim].size;
-          const auto input = static_cast<uint32_t>(exchange.inputs().size());
+          const auto input = static_cast<uint32_t>(work.inputs().size());
           move = {{Space::kInput, input, Piece::kWhole, 0, part.num_bytes()},
                   {Space::kOutput, i, plan.AddBox(box), 0, part.num_bytes()}};
-          if (rank == call_.rank() || Arrived(rank))
-            exchange.inputs().push_back(&part);
+          if (rank == call.rank() || agreement.HasPayload(rank))
+            work.inputs().push_back(&part);
         }
-        if (Arrived(rank)) {
+        if (agreement.HasPayload(rank)) {
           if (move.src.bytes > 0) plan.moves.push_back(move);
           continue;
         }
-        pieces[rank].push_back(rank == call_.rank() ? move.src : move.dst);
-        if (rank == call_.rank()) own.push_back(move);
+        pieces[rank].push_back(rank == call.rank() ? move.src : move.dst);
+        if (rank == call.rank()) own.push_back(move);
       }
     }
     Pieces places;
     for (const Move& move : own) places.push_back(move.dst);
     if (!PlanAllGather(pieces, places,
-                       RoundsOfAllGather(pieces, call_.topology()),
-                       call_.topology(), plan)) {
+                       RoundsOfAllGather(pieces, call.topology()),
+                       call.topology(), plan)) {
       std::copy_if(own.begin(), own.end(), std::back_inserter(plan.moves),
                    [](const Move& move) { return move.src.bytes > 0; });
     }
-    return exchange.Run();
   }
 
-  Call& call_;
-  const Tree& tree_;
-  const ConcatOptions& options_;
-  Agreement agreement_;
-  std::vector<Tree> parts_;
-  std::vector<uint32_t> joined_;  // The alignment's leaves that are tensors.
+  Call& call;
+  const Tree& tree;
+  const ConcatOptions& options;
+  // Each rank's tree: on the device if it is here already, and else its schema.
+  std::vector<Tree> parts;
+  std::vector<uint32_t>
+      tensor_leaves;  // Those of the alignment that are tensors.
 };
 
 }  // namespace
 }  // namespace internal
 
-using internal::Call;
-using internal::ConcatCall;
+using internal::ConcatOperation;
 using internal::Operation;
+using internal::RunCollective;
 
 absl::StatusOr<Tree> AllGatherConcat(Communicator& comm, const Tree& tree,
                                      const ConcatOptions& options,
                                      CallSite site) {
-  return internal::RunCall(
-      comm, {Operation::kAllGatherConcat, options.timeout, site},
-      [&](Call& call) { return ConcatCall(call, tree, options).Run(); });
+  return RunCollective<Tree, ConcatOperation>(
+      comm, SpecOf(Operation::kAllGatherConcat, options, site), tree, options);
 }
 
 absl::StatusOr<Prepared> PrepareAllGatherConcat(Communicator& comm,
                                                 const Tree& tree,
                                                 const ConcatOptions& options,
                                                 CallSite site) {
-  return internal::PrepareOneTreeCall(
-      comm, {Operation::kAllGatherConcat, options.timeout, site},
-      [&](Call& call) { return ConcatCall(call, tree, options).Run(); });
+  return RunCollective<Prepared, ConcatOperation>(
+      comm, SpecOf(Operation::kAllGatherConcat, options, site), tree, options);
 }
 
 }  // namespace treecomm

@@ -1,206 +1,153 @@
 #include "treecomm/core/ops/gather.h"
 
+#include <cstdint>
 #include <utility>
 
+#include "absl/status/status.h"
 #include "treecomm/core/base/status_macros.h"
-#include "treecomm/core/plan/stream.h"
-#include "treecomm/core/runtime/agreement.h"
-#include "treecomm/core/runtime/call.h"
-#include "treecomm/core/runtime/exchange.h"
-#include "treecomm/core/runtime/out.h"
+#include "treecomm/core/runtime/driver.h"
 #include "treecomm/core/runtime/results.h"
 
 namespace treecomm {
 namespace internal {
 namespace {
 
-class GatherCall {
- public:
-  GatherCall(Call& call, const Tree& tree, const GatherOptions& options)
-      : call_(call),
-        tree_(tree),
-        options_(options),
-        to_all_(call.operation() == Operation::kAllGather),
-        receives_(to_all_ || call.rank() == options.root),
-        outs_(receives_ && options.out != nullptr
-                  ? absl::MakeConstSpan(*options.out)
-                  : absl::Span<const Tree>()),
-        input_(call.context().input),
-        agreement_(call) {}
-
-  absl::StatusOr<std::vector<Tree>> Run() {
-    Proposal proposal;
-    proposal.terms.Add("root", options_.root);
-    proposal.verdict = Propose(proposal);
-    TC_RETURN_IF_ERROR(agreement_.Reach(proposal));
-
-    // Until the outs are checked, this rank's entry is only its input.
-    std::vector<Tree> results;
-    if (call_.unchecked()) {
-      results.assign(outs_.begin(), outs_.end());
-    } else if (receives_ || agreement_.any_out()) {
-      results.reserve(call_.size());
-      for (int rank = 0; rank < call_.size(); ++rank) {
-        TC_ASSIGN_OR_RETURN(Schema schema, rank == call_.rank()
-                                               ? absl::StatusOr<Schema>(tree_)
-                                               : agreement_.SchemaOf(rank));
-        results.push_back(std::move(schema));
-      }
-      TC_RETURN_IF_ERROR(agreement_.CheckOuts(results, outs_));
-    }
-    if (!receives_) {
-      TC_RETURN_IF_ERROR(SendToRoot());
-      return std::vector<Tree>();
-    }
-    TC_RETURN_IF_ERROR(Receive(results));
-    return results;
-  }
-
- private:
+// AllGather and Gather.
+struct GatherOperation {
   absl::Status Propose(Proposal& proposal) {
-    TC_RETURN_IF_ERROR(call_.CheckRank("root", options_.root));
-    if (to_all_ && options_.root != 0) {
+    proposal.options.Add("root", options.root);
+    TC_RETURN_IF_ERROR(call.CheckRank("root", options.root));
+    if (to_all && options.root != 0) {
       return absl::InvalidArgumentError("AllGather has no root; call Gather");
     }
-    if (call_.unchecked() && (!to_all_ || options_.out == nullptr)) {
+    if (call.unchecked() && (!to_all || options.out == nullptr)) {
       return absl::InvalidArgumentError(
           "check=false needs AllGather, and an out");
     }
-    TC_RETURN_IF_ERROR(input_.Read(tree_, call_.input_rules()));
-    if (receives_ && options_.out != nullptr) {
-      TC_RETURN_IF_ERROR(CheckOnePerRank("out", outs_.size(), call_.size()));
-      std::vector<const Tree*> inputs(call_.size());
-      inputs[call_.rank()] = &tree_;
-      TC_RETURN_IF_ERROR(CheckOuts(outs_, inputs, call_.location()));
-      TC_RETURN_IF_ERROR(MatchOwnOut(tree_, outs_[call_.rank()]));
+    TC_RETURN_IF_ERROR(call.ReadInput(tree));
+    if (receives && options.out != nullptr) {
+      const std::vector<Tree>& outs = *options.out;
+      TC_RETURN_IF_ERROR(CheckOnePerRank("out", outs.size(), call.size()));
+      std::vector<const Tree*> inputs(call.size());
+      inputs[call.rank()] = &tree;
+      TC_RETURN_IF_ERROR(CheckOuts(outs, inputs, call.location()));
+      TC_RETURN_IF_ERROR(MatchOwnOut(tree, &outs[call.rank()]));
+      proposal.SetOuts(
+          outs, call.unchecked() ? OutCheck::kDone : OutCheck::kByFingerprint);
     }
-    if (!call_.unchecked()) {
-      proposal.Show(call_, input_);
-      if (!outs_.empty()) proposal.statement.Expect(outs_);
+    if (!call.unchecked()) {
+      proposal.SendTree(call.input());
       return absl::OkStatus();
     }
-    Input other;
-    for (const Tree& out : outs_) {
-      TC_RETURN_IF_ERROR(other.Read(out, call_.input_rules()));
+    // No schema travels, so the outs stand for the other ranks' trees.
+    EncodedTree other;
+    for (const Tree& out : proposal.outs) {
+      TC_RETURN_IF_ERROR(other.Read(out, {call.location(), false, true}));
     }
-    proposal.match = OutFingerprint(outs_);
-    proposal.evidence = [this] {
-      return DescribeLeaves(Tree::List(*options_.out), DescribeType);
+    proposal.match = OutFingerprint(proposal.outs);
+    proposal.describe = [this] {
+      return DescribeLeaves(Tree::List(*options.out), DescribeType);
     };
     return absl::OkStatus();
   }
 
-  const Tree* OutOf(int rank) const {
-    return outs_.empty() ? nullptr : &outs_[rank];
-  }
-
-  bool Arrived(int rank) const {
-    return !call_.unchecked() &&
-           agreement_[rank].header.has(Header::kHasPayload);
-  }
-
-  // What the root of a Gather still has to receive.
-  RoundSpan RoundsToRoot() const {
-    int64_t total = 0;
-    for (int rank = 0; rank < call_.size(); ++rank) {
-      if (Arrived(rank) || rank == options_.root) continue;
-      total += agreement_[rank].header.payload_bytes;
-    }
-    return RoundsFor(total, call_.topology());
-  }
-
-  absl::Status SendToRoot() {
-    if (Arrived(call_.rank())) return absl::OkStatus();
-    TC_ASSIGN_OR_RETURN(const Tree source, Upload(call_, tree_));
-    Exchange exchange(call_);
-    PlanSend(exchange.Read(source), options_.root, RoundsToRoot(),
-             call_.topology(), exchange.plan());
-    return exchange.Run();
-  }
-
-  absl::Status Receive(std::vector<Tree>& results) {
-    bool all_arrived = true;
-    for (int rank = 0; rank < call_.size(); ++rank) {
-      all_arrived &= Arrived(rank);
-      if (rank == call_.rank()) {
-        TC_ASSIGN_OR_RETURN(results[rank],
-                            Keep(call_, input_, OutOf(rank), options_.copy));
-      } else if (Arrived(rank)) {
-        TC_RETURN_IF_ERROR(Unpack(call_, results[rank],
-                                  agreement_[rank].payload(), OutOf(rank)));
+  absl::Status Bind(const Agreement& agreement, Work& work) {
+    if (!receives) return BindSender(agreement, work);
+    work.results().reserve(call.size());
+    std::vector<Pieces> pieces;  // Of the trees that did not come in slots.
+    for (int rank = 0; rank < call.size(); ++rank) {
+      const bool mine = rank == call.rank();
+      if (mine) {
+        TC_RETURN_IF_ERROR(AddInputAsResult(call, options.copy));
+      } else if (call.unchecked()) {
+        work.AddResult((*options.out)[rank]);
       } else {
-        TC_RETURN_IF_ERROR(GiveMemory(call_, results[rank], OutOf(rank)));
+        TC_RETURN_IF_ERROR(AddReceivedResult(call, agreement[rank]));
       }
+      if (agreement.HasPayload(rank)) continue;
+      pieces.resize(call.size());
+      const Tree& result = work.results().back();
+      pieces[rank] = mine ? work.Read(result) : work.Write(result);
     }
-    if (all_arrived) return absl::OkStatus();
-    const RoundSpan rounds = to_all_ ? RoundSpan() : RoundsToRoot();
-    Exchange exchange(call_);
-    std::vector<Pieces> pieces(call_.size());
-    for (int rank = 0; rank < call_.size(); ++rank) {
-      if (Arrived(rank)) continue;
-      if (rank == call_.rank()) {
-        pieces[rank] = exchange.Read(results[rank]);
-        continue;
-      }
-      pieces[rank] = exchange.Write(results[rank]);
-      if (!to_all_) {
-        PlanRecv(pieces[rank], rank, rounds, call_.topology(), exchange.plan());
-      }
+    if (pieces.empty()) return absl::OkStatus();
+    const Topology& topology = call.topology();
+    if (to_all) {
+      PlanAllGather(pieces, {}, RoundsOfAllGather(pieces, topology), topology,
+                    work.plan());
+      return absl::OkStatus();
     }
-    if (to_all_)
-      PlanAllGather(pieces, {}, RoundsOfAllGather(pieces, call_.topology()),
-                    call_.topology(), exchange.plan());
-    return exchange.Run();
+    const RoundSpan rounds = RoundsToRoot(agreement);
+    for (int rank = 0; rank < call.size(); ++rank) {
+      if (rank == call.rank()) continue;
+      PlanRecv(pieces[rank], rank, rounds, topology, work.plan());
+    }
+    return absl::OkStatus();
   }
 
-  Call& call_;
-  const Tree& tree_;
-  const GatherOptions& options_;
-  const bool to_all_;
-  const bool receives_;
-  const absl::Span<const Tree> outs_;
-  Input& input_;
-  Agreement agreement_;
+  // For the ranks of a Gather other than its root.
+  absl::Status BindSender(const Agreement& agreement, Work& work) {
+    work.DiscardResults();
+    for (int rank = 0; rank < call.size() && agreement.any_out(); ++rank) {
+      TC_ASSIGN_OR_RETURN(Schema schema, agreement.SchemaOf(rank));
+      work.AddResult(std::move(schema));
+    }
+    if (agreement.HasPayload(call.rank())) return absl::OkStatus();
+    TC_ASSIGN_OR_RETURN(const Tree* source, work.OnDevice(call, tree));
+    PlanSend(work.Read(*source), options.root, RoundsToRoot(agreement),
+             call.topology(), work.plan());
+    return absl::OkStatus();
+  }
+
+  RoundSpan RoundsToRoot(const Agreement& agreement) const {
+    int64_t total = 0;
+    for (int rank = 0; rank < call.size(); ++rank) {
+      if (agreement.HasPayload(rank) || rank == options.root) continue;
+      total += agreement[rank].header.payload_bytes;
+    }
+    return RoundsFor(total, call.topology());
+  }
+
+  Call& call;
+  const Tree& tree;
+  const GatherOptions& options;
+  const bool to_all = call.operation() == Operation::kAllGather;
+  const bool receives = to_all || call.rank() == options.root;
 };
 
 }  // namespace
 }  // namespace internal
 
-using internal::Call;
-using internal::GatherCall;
+using internal::GatherOperation;
 using internal::Operation;
+using internal::RunCollective;
 
 absl::StatusOr<std::vector<Tree>> AllGather(Communicator& comm,
                                             const Tree& tree,
                                             const GatherOptions& options,
                                             CallSite site) {
-  return internal::RunCall(
-      comm, {Operation::kAllGather, options.timeout, site, options.check},
-      [&](Call& call) { return GatherCall(call, tree, options).Run(); });
+  return RunCollective<std::vector<Tree>, GatherOperation>(
+      comm, SpecOf(Operation::kAllGather, options, site), tree, options);
 }
 
 absl::StatusOr<std::vector<Tree>> Gather(Communicator& comm, const Tree& tree,
                                          const GatherOptions& options,
                                          CallSite site) {
-  return internal::RunCall(
-      comm, {Operation::kGather, options.timeout, site, options.check},
-      [&](Call& call) { return GatherCall(call, tree, options).Run(); });
+  return RunCollective<std::vector<Tree>, GatherOperation>(
+      comm, SpecOf(Operation::kGather, options, site), tree, options);
 }
 
 absl::StatusOr<Prepared> PrepareAllGather(Communicator& comm, const Tree& tree,
                                           const GatherOptions& options,
                                           CallSite site) {
-  return internal::PrepareCall(
-      comm, {Operation::kAllGather, options.timeout, site},
-      [&](Call& call) { return GatherCall(call, tree, options).Run(); });
+  return RunCollective<Prepared, GatherOperation>(
+      comm, SpecOf(Operation::kAllGather, options, site), tree, options);
 }
 
 absl::StatusOr<Prepared> PrepareGather(Communicator& comm, const Tree& tree,
                                        const GatherOptions& options,
                                        CallSite site) {
-  return internal::PrepareCall(
-      comm, {Operation::kGather, options.timeout, site},
-      [&](Call& call) { return GatherCall(call, tree, options).Run(); });
+  return RunCollective<Prepared, GatherOperation>(
+      comm, SpecOf(Operation::kGather, options, site), tree, options);
 }
 
 }  // namespace treecomm

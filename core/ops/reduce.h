@@ -13,55 +13,14 @@
 #ifndef TREECOMM_CORE_OPS_REDUCE_H_
 #define TREECOMM_CORE_OPS_REDUCE_H_
 
-#include <cstdint>
-#include <optional>
-#include <utility>
-#include <vector>
-
 #include "absl/status/statusor.h"
+#include "treecomm/core/ops/reduce_options.h"
 #include "treecomm/core/runtime/communicator.h"
 #include "treecomm/core/runtime/prepared.h"
 #include "treecomm/core/tensor/reduce_op.h"
 #include "treecomm/core/tree/tree.h"
 
 namespace treecomm {
-
-// What to do with a dict key that only some ranks have.
-enum class Missing : uint8_t {
-  kError,
-  // Reduce it over the ranks that have it. Keys that the caller lacked come
-  // last in their dict, sorted.
-  kSkip,
-};
-
-// Who adds up a tree of more than 64 KiB. Smaller trees, and all that is not a
-// sum or an unweighted mean, are reduced by treecomm in rank order.
-enum class Summation : uint8_t {
-  // The backend may add f32, f64 and integers, in an order of its own.
-  kDefault,
-  // treecomm does, in rank order, so every backend gives the same bits.
-  kDeterministic,
-  // The backend may add f16 and bf16 too, and may round at every step.
-  kFastHalves,
-};
-
-struct ReduceOptions {
-  ReduceOp op = ReduceOp::kSum;
-  // Other ops for subtrees. The longest path above a leaf decides.
-  std::vector<std::pair<Path, ReduceOp>> subtree_ops = {};
-  // This rank's weight in a mean: finite, not negative, and 1 if unset. At zero
-  // it adds nothing, not even a NaN. A total of zero gives NaN.
-  std::optional<double> weight = {};
-  Missing missing = Missing::kError;
-  Summation summation = Summation::kDefault;
-  // For Reduce. AllReduce refuses any other value.
-  int root = 0;
-  // May be the input itself.
-  const Tree* out = nullptr;
-  // If false, there can be no weight and no Missing::kSkip.
-  bool check = true;
-  Timeout timeout = {};
-};
 
 absl::StatusOr<Tree> AllReduce(Communicator& comm, const Tree& tree,
                                const ReduceOptions& options = {},

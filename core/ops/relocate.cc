@@ -1,17 +1,18 @@
 #include "treecomm/core/ops/relocate.h"
 
-#include <algorithm>
+#include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <new>
-#include <utility>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "treecomm/core/base/annotate.h"
 #include "treecomm/core/base/status_macros.h"
+#include "treecomm/core/exec/memory.h"
 #include "treecomm/core/plan/packing.h"
 #include "treecomm/core/runtime/call.h"
-#include "treecomm/core/runtime/results.h"
 #include "treecomm/core/tree/tree_access.h"
 
 namespace treecomm {
@@ -68,8 +69,8 @@ absl::StatusOr<Tree> Download(Call& call, Tree tree) {
          {Space::kOutput, 0, Piece::kWhole, offsets.back(), size}});
   }
   TC_RETURN_IF_ERROR(
-      call.context().executor.Run(call, plan, {tensors, {&flat}}));
-  TC_RETURN_IF_ERROR(call.Synchronize());
+      call.state().executor.Run(call, {{&plan, tensors, {&flat}}}));
+  TC_RETURN_IF_ERROR(call.transport().Synchronize(call.info()));
   if (bytes > 0) {
     TC_RETURN_IF_ERROR(
         call.Fatal(call.device().Download(block.get(), host.get(), bytes)));
@@ -86,6 +87,7 @@ absl::StatusOr<Tree> Download(Call& call, Tree tree) {
 }  // namespace internal
 
 using internal::Call;
+using internal::CommunicatorAccess;
 using internal::Operation;
 
 absl::StatusOr<Tree> ToHost(Communicator& comm, const Tree& tree,
@@ -95,7 +97,8 @@ absl::StatusOr<Tree> ToHost(Communicator& comm, const Tree& tree,
   if (!moves.ok()) return internal::Annotate("ToHost", moves.status());
   if (!*moves) return tree;
   return internal::RunCall(
-      comm, {Operation::kToHost, options.timeout, site},
+      *CommunicatorAccess::state(comm),
+      {Operation::kToHost, options.timeout, site},
       [&](Call& call) { return internal::Download(call, tree); });
 }
 
@@ -105,7 +108,8 @@ absl::StatusOr<Tree> ToDevice(Communicator& comm, const Tree& tree,
       internal::HasTensorsAt(tree, Location::Host(), comm.location());
   if (!moves.ok()) return internal::Annotate("ToDevice", moves.status());
   if (!*moves) return tree;
-  return internal::RunCall(comm, {Operation::kToDevice, {}, site},
+  return internal::RunCall(*CommunicatorAccess::state(comm),
+                           {Operation::kToDevice, {}, site},
                            [&](Call& call) { return Upload(call, tree); });
 }
 

@@ -1,187 +1,164 @@
 #include "treecomm/core/ops/send_recv.h"
 
 #include <optional>
-#include <utility>
+#include <string_view>
 
 #include "absl/strings/str_cat.h"
 #include "treecomm/core/base/annotate.h"
 #include "treecomm/core/base/status_macros.h"
-#include "treecomm/core/plan/stream.h"
-#include "treecomm/core/runtime/call.h"
-#include "treecomm/core/runtime/exchange.h"
-#include "treecomm/core/runtime/handshake.h"
-#include "treecomm/core/runtime/out.h"
+#include "treecomm/core/protocol/handshake.h"
+#include "treecomm/core/runtime/driver.h"
 #include "treecomm/core/runtime/results.h"
 
 namespace treecomm {
 namespace internal {
 namespace {
 
-// A send, a receive or both. `tree` is null without a send.
-class PairCall {
- public:
-  PairCall(Call& call, const Tree* tree, std::optional<int> dst,
-           std::optional<int> src, const RecvOptions& options)
-      : call_(call),
-        tree_(tree),
-        options_(options),
-        input_(call.context().input) {
-    request_ = {absl::OkStatus(), dst, &input_, src, options.out};
-  }
-
-  absl::StatusOr<Tree> Run() {
-    const bool with_itself =
-        request_.dst == call_.rank() && request_.src == call_.rank();
+// A send, a receive or both. Only the two ends take part, so a handshake takes
+// the place of the agreement.
+struct PairOperation {
+  absl::Status Run() {
+    const bool with_itself = dst == call.rank() && src == call.rank();
     if (!with_itself) {
-      CheckPeer("dst", request_.dst);
-      CheckPeer("src", request_.src);
+      CheckPeer("dst", request.dst);
+      CheckPeer("src", request.src);
     }
-    if (request_.verdict.ok()) request_.verdict = CheckTrees(with_itself);
-    if (with_itself || (!request_.dst && !request_.src)) {
+    if (request.status.ok()) request.status = CheckTrees(with_itself);
+    if (with_itself || (!request.dst && !request.src)) {
       TC_RETURN_IF_ERROR(
-          Annotate(absl::StrCat("rank ", call_.rank()), request_.verdict));
-      return Keep(call_, input_, options_.out, options_.copy);
+          Annotate(absl::StrCat("rank ", call.rank()), request.status));
+      call.work().SetOuts(OneOrNone(options.out));
+      TC_RETURN_IF_ERROR(AddInputAsResult(call, options.copy));
+      return call.FinishWork();
     }
-    while (request_.dst || request_.src) {
-      Handshake handshake(call_, request_);
+    // Twice, if the one peer sends and receives in separate calls.
+    while (request.dst || request.src) {
+      Handshake handshake(call, call.state().protocol, request);
       TC_RETURN_IF_ERROR(handshake.Run());
-      TC_RETURN_IF_ERROR(MoveData(handshake));
-      TC_RETURN_IF_ERROR(handshake.refusal());
-      if (call_.prepares()) {
-        call_.program()->pairing = {request_.dst.value_or(0),
-                                    request_.src.value_or(0),
+      TC_RETURN_IF_ERROR(Bind(handshake, call.work()));
+      TC_RETURN_IF_ERROR(call.FinishWork());
+      TC_RETURN_IF_ERROR(handshake.error());
+      if (call.prepares()) {
+        call.prepared()->pairing = {*dst, *src,
                                     handshake.sent().header.sequence,
                                     handshake.received().header.sequence};
       }
-      if (handshake.sends()) request_.dst.reset();
-      if (handshake.receives()) request_.src.reset();
+      if (handshake.sends()) request.dst.reset();
+      if (handshake.receives()) request.src.reset();
     }
-    return std::move(result_);
+    return absl::OkStatus();
   }
 
- private:
-  // Drops a peer that cannot be told.
+  // Notes the error of a peer that is out of range, and forgets that peer,
+  // since no handshake can reach it.
   void CheckPeer(std::string_view role, std::optional<int>& peer) {
     if (!peer) return;
-    absl::Status status = call_.CheckRank(role, *peer);
-    if (*peer == call_.rank()) {
+    absl::Status status = call.CheckRank(role, *peer);
+    if (*peer == call.rank()) {
       status = absl::InvalidArgumentError(
           absl::StrCat(role,
                        " is this rank itself, which needs a SendRecv with "
                        "itself on both sides"));
     }
     if (!status.ok()) peer.reset();
-    request_.verdict.Update(status);
+    request.status.Update(status);
   }
 
   absl::Status CheckTrees(bool with_itself) {
-    if (tree_ != nullptr)
-      TC_RETURN_IF_ERROR(input_.Read(*tree_, call_.input_rules()));
-    TC_RETURN_IF_ERROR(
-        CheckOut(options_.out, tree_, call_.location(), &in_place_));
-    if (!with_itself || options_.out == nullptr) return absl::OkStatus();
-    return MatchOwnOut(*tree_, *options_.out);
+    if (tree != nullptr) TC_RETURN_IF_ERROR(call.ReadInput(*tree));
+    TC_RETURN_IF_ERROR(CheckOut(options.out, tree, call.location(), &in_place));
+    return with_itself ? MatchOwnOut(*tree, options.out) : absl::OkStatus();
   }
 
-  // The two directions share the staging.
-  RoundSpan RoundsOf(const Notice& notice) const {
-    return RoundsFor(2 * notice.header.payload_bytes, call_.topology());
-  }
-
-  // Sets aside what is still to be sent before a receive can overwrite it.
-  absl::Status PrepareSource(const Handshake& handshake) {
-    const bool sent =
-        handshake.sends() && handshake.sent().header.has(Header::kHasPayload);
-    const bool needed =
-        handshake.sends() || (in_place_ && handshake.receives());
-    if (!request_.dst || sent || !needed || source_) return absl::OkStatus();
-    TC_ASSIGN_OR_RETURN(source_, Upload(call_, *tree_));
-    if (!in_place_) return absl::OkStatus();
-    TC_ASSIGN_OR_RETURN(source_, SetAside(call_, *source_, *options_.out));
-    return handshake.sends() ? absl::OkStatus()
-                             : input_.Read(*source_, call_.input_rules());
-  }
-
-  absl::Status MoveData(Handshake& handshake) {
-    TC_RETURN_IF_ERROR(PrepareSource(handshake));
-    const bool arrived = handshake.receives() &&
-                         handshake.received().header.has(Header::kHasPayload);
-    if (handshake.receives()) {
-      // A call that fails in its other half leaves `out` as it was.
-      const Tree* out = handshake.refusal().ok() ? options_.out : nullptr;
-      result_ = std::move(handshake.incoming());
-      TC_RETURN_IF_ERROR(
-          arrived ? Unpack(call_, result_, handshake.received().payload(), out)
-                  : GiveMemory(call_, result_, out));
+  absl::Status Bind(const Handshake& handshake, Work& work) {
+    const auto has_payload = [](const IncomingSlot& slot) {
+      return slot.header.has(Header::kHasPayload);
+    };
+    // The two directions share the staging.
+    const auto rounds = [&](const IncomingSlot& slot) {
+      return RoundsFor(2 * slot.header.payload_bytes, call.topology());
+    };
+    const bool sends_now = handshake.sends() && !has_payload(handshake.sent());
+    const bool sends_later = request.dst && !handshake.sends();
+    if (source == nullptr &&
+        (sends_now || (sends_later && in_place && handshake.receives()))) {
+      TC_ASSIGN_OR_RETURN(source, work.OnDevice(call, *tree));
+      if (in_place) {
+        TC_ASSIGN_OR_RETURN(source, work.SetAside(call, *source, *options.out));
+      }
+      // The next handshake must pack from the copy.
+      if (sends_later) TC_RETURN_IF_ERROR(call.ReadInput(*source));
     }
-    Exchange exchange(call_);
-    if (handshake.sends() &&
-        !handshake.sent().header.has(Header::kHasPayload) && source_) {
-      PlanSend(exchange.Read(*source_), request_.dst.value_or(0),
-               RoundsOf(handshake.sent()), call_.topology(), exchange.plan());
+    if (sends_now) {
+      PlanSend(work.Read(*source), *dst, rounds(handshake.sent()),
+               call.topology(), work.plan());
     }
-    if (handshake.receives() && !arrived) {
-      PlanRecv(exchange.Write(result_), request_.src.value_or(0),
-               RoundsOf(handshake.received()), call_.topology(),
-               exchange.plan());
-    }
-    return exchange.Run();
+    if (!handshake.receives()) return absl::OkStatus();
+    // A call whose send fails leaves `out` as it was.
+    if (handshake.error().ok()) work.SetOuts(OneOrNone(options.out));
+    TC_RETURN_IF_ERROR(AddReceivedResult(call, handshake.received()));
+    if (has_payload(handshake.received())) return absl::OkStatus();
+    PlanRecv(work.Write(work.results()[0]), *src, rounds(handshake.received()),
+             call.topology(), work.plan());
+    return absl::OkStatus();
   }
 
-  Call& call_;
-  const Tree* const tree_;
-  const RecvOptions& options_;
-  Input& input_;
-  Handshake::Request request_;
-  bool in_place_ = false;
-  std::optional<Tree> source_;  // On the device.
-  Tree result_;
+  Call& call;
+  const Tree* const tree;  // Null without a send.
+  const std::optional<int> dst;
+  const std::optional<int> src;
+  const RecvOptions& options;
+  // What is left to do.
+  Handshake::Request request = {absl::OkStatus(), dst, &call.input(), src,
+                                options.out};
+  bool in_place = false;         // Whether `out` has a tensor of `tree`.
+  const Tree* source = nullptr;  // What is sent, on the device.
 };
+
+template <typename Result>
+absl::StatusOr<Result> RunPair(Communicator& comm, Operation operation,
+                               const Tree* tree, std::optional<int> dst,
+                               std::optional<int> src,
+                               const RecvOptions& options, CallSite site) {
+  CallSpec spec = SpecOf(operation, options, site);
+  spec.peer = dst.value_or(src.value_or(-1));
+  return RunForResult<Result>(comm, spec, [&](Call& call) {
+    return PairOperation{call, tree, dst, src, options}.Run();
+  });
+}
 
 }  // namespace
 }  // namespace internal
 
-using internal::Call;
 using internal::Operation;
-using internal::PairCall;
+using internal::RunPair;
 
 absl::Status Send(Communicator& comm, const Tree& tree, int dst,
                   const SendOptions& options, CallSite site) {
-  return internal::RunCall(
-      comm, {Operation::kSend, options.timeout, site, true, dst},
-      [&](Call& call) {
-        return PairCall(call, &tree, dst, std::nullopt, {}).Run().status();
-      });
+  return RunPair<Tree>(comm, Operation::kSend, &tree, dst, std::nullopt,
+                       {.timeout = options.timeout}, site)
+      .status();
 }
 
 absl::StatusOr<Tree> Recv(Communicator& comm, int src,
                           const RecvOptions& options, CallSite site) {
-  return internal::RunCall(
-      comm, {Operation::kRecv, options.timeout, site, true, src},
-      [&](Call& call) {
-        return PairCall(call, nullptr, std::nullopt, src, options).Run();
-      });
+  return RunPair<Tree>(comm, Operation::kRecv, nullptr, std::nullopt, src,
+                       options, site);
 }
 
 absl::StatusOr<Tree> SendRecv(Communicator& comm, const Tree& tree, int dst,
                               int src, const RecvOptions& options,
                               CallSite site) {
-  return internal::RunCall(
-      comm, {Operation::kSendRecv, options.timeout, site, true, dst},
-      [&](Call& call) {
-        return PairCall(call, &tree, dst, src, options).Run();
-      });
+  return RunPair<Tree>(comm, Operation::kSendRecv, &tree, dst, src, options,
+                       site);
 }
 
 absl::StatusOr<Prepared> PrepareSendRecv(Communicator& comm, const Tree& tree,
                                          int dst, int src,
                                          const RecvOptions& options,
                                          CallSite site) {
-  return internal::PrepareOneTreeCall(
-      comm, {Operation::kSendRecv, options.timeout, site, true, dst},
-      [&](Call& call) {
-        return PairCall(call, &tree, dst, src, options).Run();
-      });
+  return RunPair<Prepared>(comm, Operation::kSendRecv, &tree, dst, src, options,
+                           site);
 }
 
 }  // namespace treecomm

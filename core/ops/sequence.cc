@@ -1,34 +1,38 @@
 #include "treecomm/core/ops/sequence.h"
 
 #include <string>
+#include <string_view>
 #include <utility>
 
+#include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "treecomm/core/base/status_macros.h"
-#include "treecomm/core/ops/route_call.h"
+#include "treecomm/core/ops/internal/redistributor.h"
+#include "treecomm/core/runtime/driver.h"
+#include "treecomm/core/tensor/shape.h"
 #include "treecomm/core/tree/tree_access.h"
 
 namespace treecomm {
 namespace internal {
 namespace {
 
-struct SplitRoute {
+struct PlannedParts {
   int64_t Footprint() const {
     constexpr int64_t kBytesPerRank = 100;
-    return route.Footprint() + split.ranks() * kBytesPerRank;
+    return redistribution.Footprint() + split.ranks() * kBytesPerRank;
   }
 
   SequenceSplit split;
-  Route route;
+  Redistribution redistribution;
 };
 
-void AddTerms(const DispatchOptions& options, Terms& terms) {
-  terms.Add("root", options.root);
-  terms.Add("dim", options.split ? options.split->dim() : options.dim);
-  terms.Add("the split",
-            options.split ? std::string_view(options.split->ToString())
-            : options.order == SequenceOrder::kZigzag ? "zigzag"
-                                                      : "balanced");
+void AddSharedOptions(const DispatchOptions& options, SharedOptions& shared) {
+  shared.Add("root", options.root);
+  shared.Add("dim", options.split ? options.split->dim() : options.dim);
+  shared.Add("the split",
+             options.split ? std::string_view(options.split->ToString())
+             : options.order == SequenceOrder::kZigzag ? "zigzag"
+                                                       : "balanced");
 }
 
 absl::Status CheckOptions(const DispatchOptions& options, int ranks) {
@@ -38,9 +42,9 @@ absl::Status CheckOptions(const DispatchOptions& options, int ranks) {
 }
 
 // From the whole on the ranks of `holders`, to each rank's part.
-absl::StatusOr<SplitRoute> PlanParts(const Tree& whole, const Mesh& holders,
-                                     const DispatchOptions& options,
-                                     const Topology& topology) {
+absl::StatusOr<PlannedParts> PlanParts(const Tree& whole, const Mesh& holders,
+                                       const DispatchOptions& options,
+                                       const Topology& topology) {
   std::string whose = "the split has";
   int64_t length = 0;
   if (!options.split && !IndexOf(whole).tensors.empty()) {
@@ -70,71 +74,95 @@ absl::StatusOr<SplitRoute> PlanParts(const Tree& whole, const Mesh& holders,
     return BoxTask{tensor->dtype(), src,
                    pool.Get(split, line, tensor->shape(), dim)};
   };
-  TC_ASSIGN_OR_RETURN(Route route, Route::Make(whole, task_of, topology));
-  return SplitRoute{std::move(split), std::move(route)};
+  TC_ASSIGN_OR_RETURN(Redistribution planned,
+                      Redistribution::Make(whole, task_of, topology));
+  return PlannedParts{std::move(split), std::move(planned)};
 }
 
-absl::StatusOr<Dispatched> RunDispatch(Call& call, const Tree& tree,
-                                       const DispatchOptions& options) {
-  RouteCall run(call, tree, {options.out, options.copy});
-  AddTerms(options, run.proposal().terms);
-  SplitRoute* planned = nullptr;
-  const auto plan = [&]() -> absl::StatusOr<Route*> {
+struct DispatchOperation {
+  absl::Status Propose(Proposal& proposal) {
+    AddSharedOptions(options, proposal.options);
     if (options.root != 0) {
       return absl::InvalidArgumentError("Dispatch has no root; call Scatter");
     }
     TC_RETURN_IF_ERROR(CheckOptions(options, call.size()));
-    TC_RETURN_IF_ERROR(run.ReadOwn());
-    run.MatchTensors();
-    TC_ASSIGN_OR_RETURN(
-        planned, call.context().Memo<SplitRoute>(run.KeyOfOwn("parts"), [&] {
-          return PlanParts(tree, Mesh({call.size()}), options, call.topology());
-        }));
-    return &planned->route;
-  };
-  TC_ASSIGN_OR_RETURN(Tree local, run.RunKnown(plan()));
-  return Dispatched{std::move(local), planned->split};
-}
+    TC_RETURN_IF_ERROR(redistributor.ReadOwnTree());
+    redistributor.RequireSameTensors(proposal);
+    TC_ASSIGN_OR_RETURN(PlannedParts * planned,
+                        call.Cached<PlannedParts>(
+                            redistributor.KeyOfOwnTree(proposal.options), [&] {
+                              return PlanParts(tree, Mesh({call.size()}),
+                                               options, call.topology());
+                            }));
+    split = planned->split;
+    return redistributor.SetPlanned(&planned->redistribution, proposal);
+  }
+  absl::Status Bind(const Agreement&, Work&) { return redistributor.Bind(); }
 
-absl::StatusOr<Dispatched> RunScatter(Call& call, const Tree& tree,
-                                      const DispatchOptions& options) {
-  RouteCall run(call, tree, {options.out, options.copy});
-  Proposal& proposal = run.proposal();
-  AddTerms(options, proposal.terms);
-  const auto plan = [&](const Fingerprint& key, const Tree& whole) {
-    return call.context().Memo<SplitRoute>(key, [&] {
+  Call& call;
+  const Tree& tree;
+  const DispatchOptions& options;
+  std::optional<SequenceSplit>& split;
+  Redistributor redistributor{call, tree, {options.out, options.copy}};
+};
+
+struct ScatterOperation {
+  absl::Status Propose(Proposal& proposal) {
+    AddSharedOptions(options, proposal.options);
+    if (!options.check && !call.prepares()) {
+      return absl::InvalidArgumentError(
+          "Scatter cannot skip the check, which tells the other ranks what "
+          "they get");
+    }
+    TC_RETURN_IF_ERROR(CheckOptions(options, call.size()));
+    TC_RETURN_IF_ERROR(
+        redistributor.SendSchemaFromRoot(options.root, proposal));
+    if (call.rank() != options.root) return absl::OkStatus();
+    // The root plans now, so that all ranks get an error in its tree.
+    return PlanFor(tree, redistributor.KeyOfOwnTree(proposal.options));
+  }
+
+  absl::Status Bind(const Agreement& agreement, Work&) {
+    if (call.rank() != options.root) {
+      TC_ASSIGN_OR_RETURN(received, agreement.SchemaOf(options.root));
+      TC_RETURN_IF_ERROR(call.Fatal(PlanFor(
+          *received, redistributor.KeyOfSentTree(agreement, options.root))));
+    }
+    split = planned->split;
+    return redistributor.Bind(planned->redistribution,
+                              received ? *received : tree);
+  }
+
+  absl::Status PlanFor(const Tree& whole, const Fingerprint& key) {
+    TC_ASSIGN_OR_RETURN(planned, call.Cached<PlannedParts>(key, [&] {
       return PlanParts(whole, Mesh({1}, {options.root}), options,
                        call.topology());
-    });
-  };
-  const bool is_root = call.rank() == options.root;
-  absl::StatusOr<SplitRoute*> planned = nullptr;
-  proposal.verdict =
-      options.check || call.prepares()
-          ? CheckOptions(options, call.size())
-          : absl::InvalidArgumentError(
-                "Scatter cannot skip the check, which tells the other "
-                "ranks what they get");
-  proposal.Require([&] { return run.ShowFromRoot(options.root); });
-  if (is_root) {
-    proposal.Require(
-        [&] { return (planned = plan(run.KeyOfOwn("parts"), tree)).status(); });
+    }));
+    return absl::OkStatus();
   }
-  TC_RETURN_IF_ERROR(run.Agree());
 
-  Schema shown;
-  if (!is_root) {
-    TC_ASSIGN_OR_RETURN(shown, run.agreement().SchemaOf(options.root));
-    planned = call.Fatal(plan(run.KeyOfShown("parts", options.root), shown));
-    TC_RETURN_IF_ERROR(planned.status());
-  }
-  TC_ASSIGN_OR_RETURN(
-      Tree local, run.RunLearned((*planned)->route, is_root ? tree : shown));
-  return Dispatched{std::move(local), (*planned)->split};
+  Call& call;
+  const Tree& tree;
+  const DispatchOptions& options;
+  std::optional<SequenceSplit>& split;
+  Redistributor redistributor{call, tree, {options.out, options.copy}};
+  std::optional<Schema> received;
+  const PlannedParts* planned = nullptr;
+};
+
+template <typename Collective>
+absl::StatusOr<Dispatched> RunForParts(Communicator& comm, const CallSpec& spec,
+                                       const Tree& tree,
+                                       const DispatchOptions& options) {
+  std::optional<SequenceSplit> split;
+  TC_ASSIGN_OR_RETURN(Tree local, RunCollective<Tree, Collective>(
+                                      comm, spec, tree, options, split));
+  return Dispatched{std::move(local), *std::move(split)};
 }
 
-absl::StatusOr<Route> PlanWhole(const Tree& part, const SequenceSplit& split,
-                                const Topology& topology) {
+absl::StatusOr<Redistribution> PlanWhole(const Tree& part,
+                                         const SequenceSplit& split,
+                                         const Topology& topology) {
   const Mesh line({topology.size});
   const Layout everywhere = Layout::Replicated(line);
   ShardingPool pool;
@@ -151,78 +179,76 @@ absl::StatusOr<Route> PlanWhole(const Tree& part, const SequenceSplit& split,
     TC_ASSIGN_OR_RETURN(const Sharding* dst, pool.Get(everywhere, shape));
     return BoxTask{tensor->dtype(), pool.Get(split, line, shape, dim), dst};
   };
-  return Route::Make(part, task_of, topology);
+  return Redistribution::Make(part, task_of, topology);
 }
 
-absl::StatusOr<Tree> RunUndispatch(Call& call, const Tree& tree,
-                                   const SequenceSplit& split,
-                                   const UndispatchOptions& options) {
-  RouteCall run(call, tree, {options.out, options.copy});
-  run.proposal().terms.Add("the split", split.ToString());
-  const auto plan = [&]() -> absl::StatusOr<Route*> {
+struct UndispatchOperation {
+  absl::Status Propose(Proposal& proposal) {
+    proposal.options.Add("the split", split.ToString());
     TC_RETURN_IF_ERROR(CheckSplit(split, call.size()));
-    TC_RETURN_IF_ERROR(run.ReadOwn());
-    run.MatchTensors(split.dim());
-    return call.context().Memo<Route>(run.KeyOfOwn("whole"), [&] {
-      return PlanWhole(tree, split, call.topology());
-    });
-  };
-  return run.RunKnown(plan());
-}
+    TC_RETURN_IF_ERROR(redistributor.ReadOwnTree());
+    redistributor.RequireSameTensors(proposal, split.dim());
+    return redistributor.SetPlanned(
+        call.Cached<Redistribution>(
+            redistributor.KeyOfOwnTree(proposal.options),
+            [&] { return PlanWhole(tree, split, call.topology()); }),
+        proposal);
+  }
+  absl::Status Bind(const Agreement&, Work&) { return redistributor.Bind(); }
+
+  Call& call;
+  const Tree& tree;
+  const SequenceSplit& split;
+  const UndispatchOptions& options;
+  Redistributor redistributor{call, tree, {options.out, options.copy}};
+};
 
 }  // namespace
 }  // namespace internal
 
-using internal::Call;
 using internal::Operation;
+using internal::RunCollective;
+using internal::ScatterOperation;
+using internal::UndispatchOperation;
 
 absl::StatusOr<Dispatched> Dispatch(Communicator& comm, const Tree& tree,
                                     const DispatchOptions& options,
                                     CallSite site) {
-  return internal::RunCall(
-      comm, {Operation::kDispatch, options.timeout, site, options.check},
-      [&](Call& call) { return internal::RunDispatch(call, tree, options); });
+  return internal::RunForParts<internal::DispatchOperation>(
+      comm, SpecOf(Operation::kDispatch, options, site), tree, options);
 }
 
 absl::StatusOr<Dispatched> Scatter(Communicator& comm, const Tree& tree,
                                    const DispatchOptions& options,
                                    CallSite site) {
-  return internal::RunCall(
-      comm, {Operation::kScatter, options.timeout, site},
-      [&](Call& call) { return internal::RunScatter(call, tree, options); });
+  return internal::RunForParts<ScatterOperation>(
+      comm, {Operation::kScatter, options.timeout, site}, tree, options);
 }
 
 absl::StatusOr<Prepared> PrepareScatter(Communicator& comm, const Tree& tree,
                                         const DispatchOptions& options,
                                         CallSite site) {
-  return internal::PrepareOneTreeCall(
-      comm, {Operation::kScatter, options.timeout, site},
-      [&](Call& call) -> absl::StatusOr<Tree> {
-        TC_ASSIGN_OR_RETURN(Dispatched part,
-                            internal::RunScatter(call, tree, options));
-        return std::move(part.local);
-      });
+  std::optional<SequenceSplit> split;
+  return RunCollective<Prepared, ScatterOperation>(
+      comm, SpecOf(Operation::kScatter, options, site), tree, options, split);
 }
 
 absl::StatusOr<Tree> Undispatch(Communicator& comm, const Tree& tree,
                                 const SequenceSplit& split,
                                 const UndispatchOptions& options,
                                 CallSite site) {
-  return internal::RunCall(
-      comm, {Operation::kUndispatch, options.timeout, site, options.check},
-      [&](Call& call) {
-        return internal::RunUndispatch(call, tree, split, options);
-      });
+  return RunCollective<Tree, UndispatchOperation>(
+      comm, SpecOf(Operation::kUndispatch, options, site), tree, split,
+      options);
 }
 
 absl::StatusOr<Prepared> PrepareUndispatch(Communicator& comm, const Tree& tree,
                                            const SequenceSplit& split,
                                            const UndispatchOptions& options,
                                            CallSite site) {
-  return internal::PrepareOneTreeCall(
-      comm, {Operation::kUndispatch, options.timeout, site}, [&](Call& call) {
-        return internal::RunUndispatch(call, tree, split, options);
-      });
+  return RunCollective<Prepared, UndispatchOperation>(
+      comm, SpecOf(Operation::kUndispatch, options, site), tree, split,
+      options);
 }
 
 }  // namespace treecomm

@@ -38,6 +38,17 @@ absl::StatusOr<std::optional<Communicator>> SplitAlong(
     Communicator& comm, const Mesh& mesh, int mesh_dim,
     const SplitAlongOptions& options = {}, CallSite site = {});
 
+struct DuplicateOptions {
+  Timeout timeout = {};
+};
+
+// The same ranks in the same order, for a second thread or for calls that need
+// not keep their order with those on `comm`. If either fails, the other stays
+// open. On NCCL, all ranks must still launch the calls of both in one order.
+absl::StatusOr<Communicator> Duplicate(Communicator& comm,
+                                       const DuplicateOptions& options = {},
+                                       CallSite site = {});
+
 }  // namespace treecomm
 
 #endif  // TREECOMM_CORE_OPS_SPLIT_H_

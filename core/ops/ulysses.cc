@@ -1,16 +1,21 @@
 #include "treecomm/core/ops/ulysses.h"
 
 #include <algorithm>
+#include <iterator>
 #include <limits>
 #include <string>
+#include <string_view>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "treecomm/core/base/annotate.h"
 #include "treecomm/core/base/status_macros.h"
-#include "treecomm/core/ops/route_call.h"
-#include "treecomm/core/tree/structure_codec.h"
+#include "treecomm/core/ops/internal/redistributor.h"
+#include "treecomm/core/runtime/driver.h"
+#include "treecomm/core/tensor/shape.h"
+#include "treecomm/core/tree/structure_decoding.h"
 #include "treecomm/core/tree/tree_access.h"
 
 namespace treecomm {
@@ -67,9 +72,10 @@ absl::StatusOr<Layout> DealHeads(int64_t heads, int64_t groups, int dim,
                 {evenly, heads == groups ? Placement(Replicate()) : evenly});
 }
 
-absl::StatusOr<Route> PlanToHeads(const Tree& tree, const SequenceSplit& split,
-                                  const SeqToHeadsOptions& options,
-                                  const Topology& topology) {
+absl::StatusOr<Redistribution> PlanToHeads(const Tree& tree,
+                                           const SequenceSplit& split,
+                                           const SeqToHeadsOptions& options,
+                                           const Topology& topology) {
   TC_RETURN_IF_ERROR(CheckDims(tree, split, options.head_dim,
                                split.sizes()[topology.rank],
                                "the split gives this rank"));
@@ -95,32 +101,38 @@ absl::StatusOr<Route> PlanToHeads(const Tree& tree, const SequenceSplit& split,
     TC_ASSIGN_OR_RETURN(const Sharding* dst, pool.Get(dealt, shape));
     return BoxTask{tensor->dtype(), pool.Get(split, line, shape, rows), dst};
   };
-  return Route::Make(tree, task_of, topology);
+  return Redistribution::Make(tree, task_of, topology);
 }
 
-absl::StatusOr<Tree> RunSeqToHeads(Call& call, const Tree& tree,
-                                   const SequenceSplit& split,
-                                   const SeqToHeadsOptions& options) {
-  RouteCall run(call, tree, {options.out, options.copy});
+struct SeqToHeadsOperation {
+  absl::Status Propose(Proposal& proposal) {
+    proposal.options.Add("the split", split.ToString());
+    proposal.options.Add("head_dim", options.head_dim);
+    proposal.options.Add("groups", groups);
+    TC_RETURN_IF_ERROR(CheckSplit(split, call.size()));
+    TC_RETURN_IF_ERROR(redistributor.ReadOwnTree());
+    redistributor.RequireSameTensors(proposal, split.dim());
+    const auto plan = [&] {
+      return PlanToHeads(tree, split, options, call.topology());
+    };
+    return redistributor.SetPlanned(
+        call.Cached<Redistribution>(
+            redistributor.KeyOfOwnTree(proposal.options), plan),
+        proposal);
+  }
+  absl::Status Bind(const Agreement&, Work&) { return redistributor.Bind(); }
+
+  Call& call;
+  const Tree& tree;
+  const SequenceSplit& split;
+  const SeqToHeadsOptions& options;
   const std::string groups =
       options.groups ? absl::StrCat(*options.groups) : "none";
-  Terms& terms = run.proposal().terms;
-  terms.Add("the split", split.ToString());
-  terms.Add("head_dim", options.head_dim);
-  terms.Add("groups", groups);
-  const auto plan = [&]() -> absl::StatusOr<Route*> {
-    TC_RETURN_IF_ERROR(CheckSplit(split, call.size()));
-    TC_RETURN_IF_ERROR(run.ReadOwn());
-    run.MatchTensors(split.dim());
-    return call.context().Memo<Route>(run.KeyOfOwn("heads"), [&] {
-      return PlanToHeads(tree, split, options, call.topology());
-    });
-  };
-  return run.RunKnown(plan());
-}
+  Redistributor redistributor{call, tree, {options.out, options.copy}};
+};
 
 // `heads_of` gives each rank's count of heads, for each tensor in turn.
-absl::StatusOr<Route> PlanToRows(
+absl::StatusOr<Redistribution> PlanToRows(
     const Tree& tree, const SequenceSplit& split, int head_dim,
     absl::FunctionRef<std::vector<int64_t>(int64_t own)> heads_of,
     const Topology& topology) {
@@ -144,85 +156,69 @@ absl::StatusOr<Route> PlanToRows(
         tensor->dtype(), src,
         pool.Get(split, line, shape, Resolved(split.dim(), *tensor))};
   };
-  return Route::Make(tree, task_of, topology);
+  return Redistribution::Make(tree, task_of, topology);
 }
 
-class HeadsToSeqCall {
- public:
-  HeadsToSeqCall(Call& call, const Tree& tree, const SequenceSplit& split,
-                 const HeadsToSeqOptions& options)
-      : call_(call),
-        tree_(tree),
-        split_(split),
-        options_(options),
-        run_(call, tree, {options.out, options.copy}) {}
-
-  absl::StatusOr<Tree> Run() {
-    const std::string heads =
-        options_.heads.empty() ? "none" : ShapeToString(options_.heads);
-    Terms& terms = run_.proposal().terms;
-    terms.Add("the split", split_.ToString());
-    terms.Add("head_dim", options_.head_dim);
-    terms.Add("heads", heads);
-    const bool known = call_.unchecked() || !options_.heads.empty();
-    return known ? run_.RunKnown(KnownRoute()) : TellHeadsAndRun();
+struct HeadsToSeqOperation {
+  absl::Status Propose(Proposal& proposal) {
+    proposal.options.Add("the split", split.ToString());
+    proposal.options.Add("head_dim", options.head_dim);
+    proposal.options.Add("heads", heads_text);
+    TC_RETURN_IF_ERROR(CheckSplit(split, call.size()));
+    TC_RETURN_IF_ERROR(redistributor.ReadOwnTree());
+    TC_RETURN_IF_ERROR(CheckDims(tree, split, options.head_dim, split.length(),
+                                 "the split has"));
+    if (!sends_counts) return ProposeKnownCounts(proposal);
+    redistributor.RequireSameTensors(proposal, options.head_dim);
+    redistributor.DeferOutCheck(proposal);
+    for (LeafRef ref : IndexOf(tree).tensors) {
+      const Tensor& tensor = TensorAt(tree, ref);
+      own_counts.Varint(tensor.shape()[Resolved(options.head_dim, tensor)]);
+    }
+    proposal.slot.shapes = own_counts.bytes();
+    return absl::OkStatus();
   }
 
- private:
-  absl::Status CheckInput() {
-    TC_RETURN_IF_ERROR(CheckSplit(split_, call_.size()));
-    TC_RETURN_IF_ERROR(run_.ReadOwn());
-    return CheckDims(tree_, split_, options_.head_dim, split_.length(),
-                     "the split has");
-  }
-
-  absl::StatusOr<Route*> KnownRoute() {
-    TC_RETURN_IF_ERROR(CheckInput());
-    const std::vector<int64_t>& given = options_.heads;
-    if (!given.empty() && std::ssize(given) != call_.size()) {
+  absl::Status ProposeKnownCounts(Proposal& proposal) {
+    const std::vector<int64_t>& given = options.heads;
+    if (!given.empty() && std::ssize(given) != call.size()) {
       return absl::InvalidArgumentError(absl::StrCat(
-          "heads has ", given.size(), " counts for ", call_.size(), " ranks"));
+          "heads has ", given.size(), " counts for ", call.size(), " ranks"));
     }
-    run_.MatchTensors(given.empty() ? std::nullopt
-                                    : std::optional(options_.head_dim));
-    return call_.context().Memo<Route>(run_.KeyOfOwn("rows"), [&] {
-      const auto heads_of = [&](int64_t own) {
-        return given.empty() ? std::vector(call_.size(), own) : given;
-      };
-      return PlanToRows(tree_, split_, options_.head_dim, heads_of,
-                        call_.topology());
-    });
+    redistributor.RequireSameTensors(
+        proposal,
+        given.empty() ? std::nullopt : std::optional(options.head_dim));
+    const auto heads_of = [&](int64_t own) {
+      return given.empty() ? std::vector(call.size(), own) : given;
+    };
+    const auto plan = [&] {
+      return PlanToRows(tree, split, options.head_dim, heads_of,
+                        call.topology());
+    };
+    return redistributor.SetPlanned(
+        call.Cached<Redistribution>(
+            redistributor.KeyOfOwnTree(proposal.options), plan),
+        proposal);
   }
 
-  absl::StatusOr<Tree> TellHeadsAndRun() {
-    Proposal& proposal = run_.proposal();
-    ByteWriter counts;
-    proposal.verdict = CheckInput();
-    if (proposal.verdict.ok()) {
-      run_.MatchTensors(options_.head_dim);
-      for (LeafRef ref : IndexOf(tree_).tensors) {
-        const Tensor& tensor = TensorAt(tree_, ref);
-        counts.Varint(tensor.shape()[Resolved(options_.head_dim, tensor)]);
-      }
-      proposal.statement.shapes = counts.bytes();
-    }
-    TC_RETURN_IF_ERROR(run_.Agree());
-
-    Fingerprint key = run_.KeyOfOwn("rows of told heads");
+  absl::Status Bind(const Agreement& agreement, Work&) {
+    if (!sends_counts) return redistributor.Bind();
+    Fingerprint key = redistributor.KeyOfOwnTree(agreement.options());
     std::vector<ByteReader> readers;
-    for (int rank = 0; rank < call_.size(); ++rank) {
-      const ByteSpan told = run_.agreement()[rank].parts[Part::kShapes].bytes();
-      key = Combine(key, FingerprintOf(told));
-      readers.emplace_back(told);
+    for (int rank = 0; rank < call.size(); ++rank) {
+      const ByteSpan counts = agreement[rank].parts[Part::kShapes].bytes();
+      key = Combine(key, FingerprintOf(counts));
+      readers.emplace_back(counts);
     }
-    TC_ASSIGN_OR_RETURN(const Route* route,
-                        call_.context().Memo<Route>(
+    TC_ASSIGN_OR_RETURN(const Redistribution* planned,
+                        call.Cached<Redistribution>(
                             key, [&] { return PlanFromCounts(readers); }));
-    return run_.RunLearned(*route, tree_);
+    return redistributor.Bind(*planned, tree);
   }
 
   // Every rank reads the same counts, so an error here is the same on all.
-  absl::StatusOr<Route> PlanFromCounts(std::vector<ByteReader>& readers) const {
+  absl::StatusOr<Redistribution> PlanFromCounts(
+      std::vector<ByteReader>& readers) const {
     const auto heads_of = [&](int64_t) {
       std::vector<int64_t> heads;
       heads.reserve(readers.size());
@@ -231,69 +227,69 @@ class HeadsToSeqCall {
       }
       return heads;
     };
-    TC_ASSIGN_OR_RETURN(Route route,
-                        PlanToRows(tree_, split_, options_.head_dim, heads_of,
-                                   call_.topology()));
+    TC_ASSIGN_OR_RETURN(
+        Redistribution planned,
+        PlanToRows(tree, split, options.head_dim, heads_of, call.topology()));
     for (const ByteReader& in : readers) {
-      if (!in.done()) return call_.Fatal(Malformed("count of heads"));
+      if (!in.done()) return call.Fatal(Malformed("count of heads"));
     }
-    return route;
+    return planned;
   }
 
-  Call& call_;
-  const Tree& tree_;
-  const SequenceSplit& split_;
-  const HeadsToSeqOptions& options_;
-  RouteCall run_;
+  Call& call;
+  const Tree& tree;
+  const SequenceSplit& split;
+  const HeadsToSeqOptions& options;
+  // Whether ranks tell each other how many heads each tensor has.
+  const bool sends_counts = !call.unchecked() && options.heads.empty();
+  const std::string heads_text =
+      options.heads.empty() ? "none" : ShapeToString(options.heads);
+  Redistributor redistributor{call, tree, {options.out, options.copy}};
+  ByteWriter own_counts;
 };
 
 }  // namespace
 }  // namespace internal
 
-using internal::Call;
-using internal::HeadsToSeqCall;
+using internal::HeadsToSeqOperation;
 using internal::Operation;
+using internal::RunCollective;
+using internal::SeqToHeadsOperation;
 
 absl::StatusOr<Tree> SeqToHeads(Communicator& comm, const Tree& tree,
                                 const SequenceSplit& split,
                                 const SeqToHeadsOptions& options,
                                 CallSite site) {
-  return internal::RunCall(
-      comm, {Operation::kSeqToHeads, options.timeout, site, options.check},
-      [&](Call& call) {
-        return internal::RunSeqToHeads(call, tree, split, options);
-      });
+  return RunCollective<Tree, SeqToHeadsOperation>(
+      comm, SpecOf(Operation::kSeqToHeads, options, site), tree, split,
+      options);
 }
 
 absl::StatusOr<Prepared> PrepareSeqToHeads(Communicator& comm, const Tree& tree,
                                            const SequenceSplit& split,
                                            const SeqToHeadsOptions& options,
                                            CallSite site) {
-  return internal::PrepareOneTreeCall(
-      comm, {Operation::kSeqToHeads, options.timeout, site}, [&](Call& call) {
-        return internal::RunSeqToHeads(call, tree, split, options);
-      });
+  return RunCollective<Prepared, SeqToHeadsOperation>(
+      comm, SpecOf(Operation::kSeqToHeads, options, site), tree, split,
+      options);
 }
 
 absl::StatusOr<Tree> HeadsToSeq(Communicator& comm, const Tree& tree,
                                 const SequenceSplit& split,
                                 const HeadsToSeqOptions& options,
                                 CallSite site) {
-  return internal::RunCall(
-      comm, {Operation::kHeadsToSeq, options.timeout, site, options.check},
-      [&](Call& call) {
-        return HeadsToSeqCall(call, tree, split, options).Run();
-      });
+  return RunCollective<Tree, HeadsToSeqOperation>(
+      comm, SpecOf(Operation::kHeadsToSeq, options, site), tree, split,
+      options);
 }
 
 absl::StatusOr<Prepared> PrepareHeadsToSeq(Communicator& comm, const Tree& tree,
                                            const SequenceSplit& split,
                                            const HeadsToSeqOptions& options,
                                            CallSite site) {
-  return internal::PrepareOneTreeCall(
-      comm, {Operation::kHeadsToSeq, options.timeout, site}, [&](Call& call) {
-        return HeadsToSeqCall(call, tree, split, options).Run();
-      });
+  return RunCollective<Prepared, HeadsToSeqOperation>(
+      comm, SpecOf(Operation::kHeadsToSeq, options, site), tree, split,
+      options);
 }
 
 }  // namespace treecomm

@@ -1,4 +1,17 @@
-load("//tools/build:defs.bzl", "tc_library")
+load("//tools/build:defs.bzl", "tc_library", "tc_test")
+
+filegroup(
+    name = "public_headers",
+    srcs = [
+        "async.h",
+        "communicator.h",
+        "options.h",
+        "prepared.h",
+        "stats.h",
+        "trace.h",
+    ],
+    visibility = ["//core:__pkg__"],
+)
 
 tc_library(
     name = "runtime",
@@ -11,19 +24,30 @@ tc_library(
     deps = [
         "//core/backend",
         "//core/base",
-        "//core/layout",
+        "//core/call",
+        "//core/exec",
         "//core/plan",
-        "//core/tensor",
+        "//core/protocol",
         "//core/tree",
-        "@abseil-cpp//absl/container:flat_hash_map",
-        "@abseil-cpp//absl/container:flat_hash_set",
-        "@abseil-cpp//absl/container:inlined_vector",
-        "@abseil-cpp//absl/container:node_hash_map",
-        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/functional:any_invocable",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings",
         "@abseil-cpp//absl/time",
+        "@abseil-cpp//absl/types:span",
+    ],
+)
+
+tc_test(
+    name = "closing_test",
+    srcs = ["closing_test.cc"],
+    deps = [
+        "//backends/host",
+        "//core",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
         "@abseil-cpp//absl/types:span",
     ],
 )

@@ -1,10 +1,11 @@
 #include "treecomm/core/runtime/communicator.h"
 
-#include <utility>
+#include <algorithm>
+#include <cstdint>
 
 #include "absl/strings/str_cat.h"
 #include "treecomm/core/runtime/call.h"
-#include "treecomm/core/runtime/context.h"
+#include "treecomm/core/runtime/state.h"
 
 namespace treecomm {
 
@@ -29,49 +30,63 @@ absl::StatusOr<Communicator> Communicator::Create(
   CommunicatorOptions bounded = options;
   // No call could use more, and plans may add to it without overflow.
   bounded.staging_bytes = std::min(options.staging_bytes, int64_t{1} << 60);
-  return Communicator(std::make_shared<internal::Context>(
-      std::move(transport), std::move(device), std::move(bounded)));
+  return Communicator(std::make_shared<internal::CommunicatorState>(
+                          std::move(transport), std::move(device), bounded),
+                      /*borrowed=*/false);
 }
 
-Communicator::Communicator(std::shared_ptr<internal::Context> context)
-    : context_(std::move(context)) {}
+Communicator& Communicator::operator=(Communicator&& other) noexcept {
+  Communicator old(std::move(other));
+  std::swap(state_, old.state_);
+  std::swap(borrowed_, old.borrowed_);
+  return *this;
+}
 
-int Communicator::rank() const { return context_->topology.rank; }
+Communicator::~Communicator() {
+  if (state_ != nullptr && !borrowed_) state_->tasks.AwaitAll().IgnoreError();
+}
 
-int Communicator::size() const { return context_->topology.size; }
+int Communicator::rank() const { return state_->resources.topology.rank; }
+
+int Communicator::size() const { return state_->resources.topology.size; }
 
 std::string_view Communicator::backend() const {
-  return context_->topology.traits.name;
+  return state_->resources.topology.traits.name;
 }
 
-Location Communicator::location() const { return context_->location; }
+Location Communicator::location() const { return state_->resources.location; }
 
-Device& Communicator::device() const { return *context_->device; }
+Device& Communicator::device() const { return *state_->resources.device; }
 
 const CommunicatorOptions& Communicator::options() const {
-  return context_->options;
+  return state_->options;
 }
 
 void Communicator::set_timeout(absl::Duration timeout) {
-  context_->options.timeout = timeout;
+  state_->tasks.AwaitAll().IgnoreError();
+  state_->options.timeout = timeout;
 }
 
-Stats Communicator::stats() const { return context_->link.stats(); }
-
-std::string Communicator::History() const {
-  return context_->history.ToString();
+Stats Communicator::stats() const {
+  return state_->resources.transport.stats();
 }
 
-absl::Status Communicator::status() const { return context_->link.status(); }
+std::string Communicator::History() const { return state_->history.ToString(); }
+
+absl::Status Communicator::status() const {
+  return state_->resources.transport.status();
+}
 
 void Communicator::Abort(std::string_view reason) {
-  context_->link.Close(absl::AbortedError(reason)).IgnoreError();
+  state_->resources.transport.Close(absl::AbortedError(reason)).IgnoreError();
 }
 
 absl::Status Communicator::Synchronize(Timeout timeout, CallSite site) {
-  return internal::RunCall(
-      *this, {internal::Operation::kSynchronize, timeout, site},
-      [](internal::Call& call) { return call.Synchronize(); });
+  return internal::RunCall(*state_,
+                           {internal::Operation::kSynchronize, timeout, site},
+                           [](internal::Call& call) {
+                             return call.transport().Synchronize(call.info());
+                           });
 }
 
 }  // namespace treecomm

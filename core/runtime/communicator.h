@@ -12,11 +12,10 @@
 #ifndef TREECOMM_CORE_RUNTIME_COMMUNICATOR_H_
 #define TREECOMM_CORE_RUNTIME_COMMUNICATOR_H_
 
-#include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -24,28 +23,15 @@
 #include "treecomm/core/backend/call_info.h"
 #include "treecomm/core/backend/device.h"
 #include "treecomm/core/backend/transport.h"
-#include "treecomm/core/runtime/stats.h"
-#include "treecomm/core/runtime/trace.h"
+#include "treecomm/core/call/stats.h"
+#include "treecomm/core/runtime/options.h"
 
 namespace treecomm {
 
 namespace internal {
-struct Context;
+struct CommunicatorState;
 struct CommunicatorAccess;
 }  // namespace internal
-
-// How long one call may wait. Unset means the communicator's timeout, and
-// absl::InfiniteDuration() means for ever.
-using Timeout = std::optional<absl::Duration>;
-
-struct CommunicatorOptions {
-  absl::Duration timeout = absl::Minutes(10);
-  // The most that a call uses beside its inputs and results. A call that could
-  // need more takes more rounds. At least 4 KiB, and the same on every rank.
-  int64_t staging_bytes = int64_t{64} << 20;
-  // If set, records every call and its phases.
-  std::shared_ptr<Trace> trace = {};
-};
 
 class Communicator {
  public:
@@ -56,7 +42,9 @@ class Communicator {
 
   // One that was moved from may only be assigned to or destroyed.
   Communicator(Communicator&&) noexcept = default;
-  Communicator& operator=(Communicator&&) noexcept = default;
+  Communicator& operator=(Communicator&& other) noexcept;
+  // Waits for the calls that were submitted.
+  ~Communicator();
 
   int rank() const;
   int size() const;
@@ -67,6 +55,7 @@ class Communicator {
   Device& device() const;
 
   const CommunicatorOptions& options() const;
+  // For later calls. It waits for those that were submitted.
   void set_timeout(absl::Duration timeout);
 
   Stats stats() const;
@@ -81,18 +70,34 @@ class Communicator {
   // Closes the communicator. A blocked call, and every later one, is Aborted.
   void Abort(std::string_view reason = "Abort was called");
 
-  // Waits for the work that calls have enqueued, and reports its failure. On
-  // the host, work is done when a call returns.
+  // Waits for the calls that were submitted, and on a GPU for the work that
+  // calls have enqueued. Reports a failure that closed the communicator.
   absl::Status Synchronize(Timeout timeout = {}, CallSite site = {});
 
  private:
   friend struct internal::CommunicatorAccess;
 
-  explicit Communicator(std::shared_ptr<internal::Context> context);
+  Communicator(std::shared_ptr<internal::CommunicatorState> state,
+               bool borrowed)
+      : state_(std::move(state)), borrowed_(borrowed) {}
 
-  std::shared_ptr<internal::Context> context_;
+  std::shared_ptr<internal::CommunicatorState> state_;
+  bool borrowed_;  // If set, the destructor waits for nothing.
 };
 
+namespace internal {
+
+struct CommunicatorAccess {
+  static const std::shared_ptr<CommunicatorState>& state(
+      const Communicator& comm) {
+    return comm.state_;
+  }
+  static Communicator Borrow(std::shared_ptr<CommunicatorState> state) {
+    return {std::move(state), /*borrowed=*/true};
+  }
+};
+
+}  // namespace internal
 }  // namespace treecomm
 
 #endif  // TREECOMM_CORE_RUNTIME_COMMUNICATOR_H_

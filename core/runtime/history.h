@@ -42,7 +42,8 @@ class History {
     std::optional<absl::StatusCode> outcome;
   };
 
-  // Held for a few stores, or a copy, twice in every call.
+  // Cheaper than a mutex, which matters as every call takes it twice. It is
+  // held only for a few stores, or a copy.
   class SpinLock {
    public:
     void lock() {

@@ -27,13 +27,15 @@ namespace internal {
 struct PreparedState;
 }  // namespace internal
 
+template <typename Result>
+class Pending;
+
 class Prepared {
  public:
   // For the operations.
-  explicit Prepared(std::unique_ptr<internal::PreparedState> state);
-  Prepared(Prepared&&) noexcept;
-  Prepared& operator=(Prepared&&) noexcept;
-  ~Prepared();
+  explicit Prepared(std::shared_ptr<internal::PreparedState> state);
+  Prepared(Prepared&&) noexcept = default;
+  Prepared& operator=(Prepared&&) noexcept = default;
 
   // Moves what the inputs now hold into the results: no metadata, no allocation
   // and on a GPU no host wait. All ranks must run the same Prepared at the same
@@ -47,7 +49,10 @@ class Prepared {
   const Tree& result() const;
 
  private:
-  std::unique_ptr<internal::PreparedState> state_;
+  friend Pending<absl::Status> Submit(Prepared&, Timeout, CallSite);
+
+  // Shared only with runs that were submitted.
+  std::shared_ptr<internal::PreparedState> state_;
 };
 
 }  // namespace treecomm

@@ -1,5 +1,18 @@
 load("//tools/build:defs.bzl", "tc_library", "tc_test")
 
+filegroup(
+    name = "public_headers",
+    srcs = [
+        "dlpack.h",
+        "dtype.h",
+        "location.h",
+        "reduce_op.h",
+        "shape.h",
+        "tensor.h",
+    ],
+    visibility = ["//core:__pkg__"],
+)
+
 tc_library(
     name = "tensor",
     srcs = [
@@ -34,5 +47,7 @@ tc_library(
 tc_test(
     name = "tensor_test",
     srcs = ["tensor_test.cc"],
-    deps = [":tensor"],
+    deps = [
+        ":tensor",
+    ],
 )

@@ -5,7 +5,7 @@
 
 #include "treecomm/core/base/limits.h"
 #include "treecomm/core/base/status_macros.h"
-#include "treecomm/core/tree/structure_codec.h"
+#include "treecomm/core/tree/structure_decoding.h"
 #include "treecomm/core/tree/tree_access.h"
 
 namespace treecomm::internal {

@@ -4,7 +4,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "treecomm/core/base/limits.h"
-#include "treecomm/core/tree/structure_codec.h"
+#include "treecomm/core/base/mutex.h"
+#include "treecomm/core/tree/node_encoding.h"
 
 namespace treecomm::internal {
 namespace {
@@ -85,7 +86,7 @@ StructurePtr Structure::Invalid(absl::Status error) {
 }
 
 const StructureIndex& Structure::BuildIndex() const {
-  const std::lock_guard lock(index_mutex_);
+  const MutexLock lock(index_mutex_);
   if (owned_index_ != nullptr) return *owned_index_;
   auto index = std::make_unique<StructureIndex>();
   index->children_begin.resize(nodes_.size());

@@ -7,7 +7,6 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -16,35 +15,10 @@
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "treecomm/core/base/fingerprint.h"
-#include "treecomm/core/tree/leaf.h"
-#include "treecomm/core/tree/node_kind.h"
-#include "treecomm/core/tree/path.h"
+#include "treecomm/core/base/mutex.h"
+#include "treecomm/core/tree/node.h"
 
 namespace treecomm::internal {
-
-struct LeafType {
-  static LeafType Of(const Leaf& leaf) {
-    const Tensor* tensor = leaf.get_if<Tensor>();
-    return {leaf.kind(), tensor != nullptr ? tensor->dtype() : DType::kBool};
-  }
-
-  friend bool operator==(LeafType, LeafType) = default;
-
-  Leaf::Kind kind = Leaf::Kind::kNull;
-  DType dtype = DType::kBool;  // Of a tensor.
-};
-
-// Nodes lie in pre-order, so a subtree is a run of them, and so are its leaves.
-struct Node {
-  Key key = 0;  // In its parent. In a list or tuple, its index.
-  std::string tag;
-  uint32_t num_nodes = 1;  // In its subtree, with itself.
-  uint32_t num_children = 0;
-  uint32_t first_leaf = 0;
-  uint32_t num_leaves = 0;
-  NodeKind kind = NodeKind::kLeaf;
-  LeafType type;  // Of a leaf.
-};
 
 struct LeafRef {
   uint32_t index;
@@ -110,8 +84,9 @@ class Structure {
 
   std::vector<Node> nodes_;
   absl::Status status_;
-  mutable std::mutex index_mutex_;
-  mutable std::unique_ptr<const StructureIndex> owned_index_;
+  mutable absl::Mutex index_mutex_;
+  mutable std::unique_ptr<const StructureIndex> owned_index_
+      ABSL_GUARDED_BY(index_mutex_);
   mutable std::atomic<const StructureIndex*> index_ = nullptr;
 };
 

@@ -17,12 +17,8 @@ using internal::StructureBuilder;
 using internal::StructurePtr;
 using internal::TreeAccess;
 
-Tree InvalidTree(absl::Status error) {
-  return TreeAccess::Make(Structure::Invalid(std::move(error)), {});
-}
-
 // Builds a tree from whole subtrees.
-class TreeBuilder {
+class SubtreeJoiner {
  public:
   void Open(NodeKind kind, const Key& key, std::string_view tag = {}) {
     structure_.Open(kind, key, tag);
@@ -54,7 +50,7 @@ class TreeBuilder {
 };
 
 Tree Sequence(NodeKind kind, std::vector<Tree>& items) {
-  TreeBuilder builder;
+  SubtreeJoiner builder;
   builder.Open(kind, 0);
   for (Tree& item : items) builder.Take(item, 0);
   builder.Close();
@@ -72,7 +68,7 @@ absl::Status NoSuchKey(const Structure& structure, const Path& path) {
 // Copies the subtree at `node`, with `value` (or nothing, for null) at `path`.
 // Only the last key of the path may be absent.
 void CopyEdited(const Tree& tree, uint32_t node, absl::Span<const Key> path,
-                const Tree* value, TreeBuilder& builder) {
+                const Tree* value, SubtreeJoiner& builder) {
   const Structure& structure = TreeAccess::structure(tree);
   const Node& here = structure.nodes()[node];
   if (path.empty()) {
@@ -95,7 +91,7 @@ void CopyEdited(const Tree& tree, uint32_t node, absl::Span<const Key> path,
 }
 
 absl::Status Edit(Tree& tree, const Path& path, const Tree* value) {
-  TreeBuilder builder;
+  SubtreeJoiner builder;
   CopyEdited(tree, 0, path, value, builder);
   Tree edited = builder.Finish();
   TC_RETURN_IF_ERROR(edited.status());
@@ -125,7 +121,7 @@ void Print(const Tree& tree, uint32_t node, std::string& out) {
 }
 
 void GraftAt(const Structure& structure, uint32_t node,
-             absl::Span<const Tree> subtrees, TreeBuilder& builder) {
+             absl::Span<const Tree> subtrees, SubtreeJoiner& builder) {
   const Node& here = structure.nodes()[node];
   if (here.kind == NodeKind::kLeaf) {
     builder.Copy(subtrees[here.first_leaf], 0, here.key);
@@ -167,7 +163,7 @@ StructurePtr Retype(const StructurePtr& structure,
 }
 
 Tree Graft(const Structure& structure, absl::Span<const Tree> subtrees) {
-  TreeBuilder builder;
+  SubtreeJoiner builder;
   GraftAt(structure, 0, subtrees, builder);
   return builder.Finish();
 }
@@ -178,16 +174,18 @@ Tree::Tree() : Tree(Leaf()) {}
 
 // Copying and destroying are much of what a small collective costs, so each is
 // one loop with no call for a tensor.
-[[gnu::flatten]] Tree::Tree(const Tree& other)
-    : structure_(other.structure_), leaves_(other.leaves_.size()) {
-  Leaf* next = leaves_.data();
+[[gnu::flatten]] Tree::Tree(const Tree& other) : structure_(other.structure_) {
+  std::vector<Leaf> leaves;
+  leaves.reserve(other.leaves_.size());
   for (const Leaf& leaf : other.leaves_) {
+    internal::AssumeRoomIn(leaves);
     if (const auto* tensor = leaf.get_if<Tensor>()) [[likely]] {
-      internal::SetNullLeaf(*next++, *tensor);
+      leaves.emplace_back(std::in_place_type<Tensor>, *tensor);
     } else {
-      *next++ = leaf;
+      leaves.emplace_back(leaf);
     }
   }
+  leaves_ = std::move(leaves);
 }
 
 Tree& Tree::operator=(const Tree& other) { return *this = Tree(other); }
@@ -205,8 +203,13 @@ Tree::Tree(StructurePtr structure, std::vector<Leaf> leaves)
   if (!structure_->status().ok()) leaves_ = {};
 }
 
+Tree Tree::Invalid(absl::Status error) {
+  if (error.ok()) error = absl::InvalidArgumentError("the tree is invalid");
+  return {Structure::Invalid(std::move(error)), {}};
+}
+
 Tree Tree::Dict(std::vector<std::pair<Key, Tree>> items) {
-  TreeBuilder builder;
+  SubtreeJoiner builder;
   builder.Open(NodeKind::kDict, 0);
   for (auto& [key, item] : items) builder.Take(item, std::move(key));
   builder.Close();
@@ -256,12 +259,12 @@ Tree Tree::operator[](const Key& key) const { return At({key}); }
 Tree Tree::At(const Path& path) const {
   if (!status().ok() || path.empty()) return *this;
   const auto [node, depth] = structure().Descend(path);
-  if (depth < path.size()) return InvalidTree(NoSuchKey(structure(), path));
+  if (depth < path.size()) return Tree::Invalid(NoSuchKey(structure(), path));
   const Node& found = structure().nodes()[node];
   if (found.kind == NodeKind::kLeaf && found.tag.empty()) {
     return leaves_[found.first_leaf];
   }
-  TreeBuilder builder;
+  SubtreeJoiner builder;
   builder.Copy(*this, node, 0);
   return builder.Finish();
 }
@@ -279,7 +282,7 @@ std::vector<Path> Tree::paths() const { return structure().LeafPaths(); }
 Tree Tree::WithLeaves(std::vector<Leaf> leaves) const {
   if (!status().ok()) return *this;
   if (leaves.size() != leaves_.size()) {
-    return InvalidTree(absl::InvalidArgumentError(
+    return Tree::Invalid(absl::InvalidArgumentError(
         absl::StrCat("WithLeaves got ", leaves.size(), " leaves for a tree of ",
                      leaves_.size())));
   }

@@ -64,6 +64,10 @@ class Tree {
   static Tree List(std::vector<Tree> items = {});
   static Tree Tuple(std::vector<Tree> items = {});
 
+  // A tree that fails its operation with `error` on every rank: for a rank that
+  // could not make its input, and must not leave the others waiting.
+  static Tree Invalid(absl::Status error);
+
   // Not OK for an invalid tree, which otherwise acts as an empty tuple.
   const absl::Status& status() const;
 

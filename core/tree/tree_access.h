@@ -63,6 +63,12 @@ void SetNullLeaf(Leaf& leaf, Args&&... args) {
                     std::forward<Args>(args)...);
 }
 
+// Promises that one more leaf fits. With no way to grow, a local vector stays
+// in registers.
+inline void AssumeRoomIn(const std::vector<Leaf>& leaves) {
+  if (leaves.size() == leaves.capacity()) __builtin_unreachable();
+}
+
 // Appends the tensors of `tree` in canonical order.
 inline void AppendTensors(const Tree& tree, std::vector<const Tensor*>& table) {
   for (LeafRef ref : IndexOf(tree).tensors)

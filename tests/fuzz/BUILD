@@ -13,7 +13,7 @@ _TARGETS = {
     ],
     "wire": [
         "//core/base",
-        "//core/runtime",
+        "//core/protocol",
         "//core/tree",
     ],
 }
@@ -54,7 +54,7 @@ tc_test(
     deps = _TARGETS.keys() + [
         "//core/base",
         "//core/layout",
-        "//core/runtime",
+        "//core/protocol",
         "//core/tree",
         "//explain:notation",
         "//tools/safetensors",

@@ -15,8 +15,8 @@
 #include "gtest/gtest.h"
 #include "treecomm/core/base/limits.h"
 #include "treecomm/core/layout/layouts_data.h"
-#include "treecomm/core/runtime/slot.h"
-#include "treecomm/core/tree/structure_codec.h"
+#include "treecomm/core/protocol/slot.h"
+#include "treecomm/core/tree/structure_decoding.h"
 #include "treecomm/core/tree/tree_access.h"
 #include "treecomm/explain/notation.h"
 #include "treecomm/explain/tensor_notation.h"
@@ -164,7 +164,7 @@ TEST(LimitsTest, ASlotCannotDeferMoreThanTheLimit) {
     slot.Varint(static_cast<int>(internal::Part::Mode::kDeferred)
                 << 2 * internal::Part::kValues);
     slot.Varint(size);
-    return internal::Notice().Read(slot.bytes());
+    return internal::IncomingSlot().Read(slot.bytes());
   };
   EXPECT_TRUE(read(kMaxMetadataBytes).ok());
   EXPECT_TRUE(

@@ -10,8 +10,8 @@
 #include "absl/strings/str_split.h"
 #include "treecomm/core/base/limits.h"
 #include "treecomm/core/base/status_macros.h"
-#include "treecomm/core/runtime/slot.h"
-#include "treecomm/core/tree/structure_codec.h"
+#include "treecomm/core/protocol/slot.h"
+#include "treecomm/core/tree/structure_decoding.h"
 #include "treecomm/core/tree/tree_access.h"
 #include "treecomm/tests/fuzz/target.h"
 
@@ -22,10 +22,10 @@ using internal::AsBytes;
 using internal::AsText;
 using internal::ByteSpan;
 using internal::ByteWriter;
-using internal::DescriptionCache;
 using internal::Header;
-using internal::Notice;
+using internal::IncomingSlot;
 using internal::Part;
+using internal::SchemaCache;
 using internal::TreeAccess;
 using model::Random;
 
@@ -82,22 +82,22 @@ struct Encoded {
 
   // As a slot, and the parts that it defers.
   std::string Sent(const Header& header, size_t capacity) const {
-    const internal::Statement statement = {.header = header,
-                                           .structure = &structure,
-                                           .shapes = shapes.bytes(),
-                                           .values = values.bytes(),
-                                           .offers_payload = true};
+    const internal::OutgoingSlot outgoing = {.header = header,
+                                             .structure = &structure,
+                                             .shapes = shapes.bytes(),
+                                             .values = values.bytes(),
+                                             .offers_payload = true};
     ByteWriter out;
-    if (std::byte* payload = internal::WriteSlot(
-            statement, DescriptionCache(1, 1), capacity, out)) {
+    if (std::byte* payload =
+            internal::WriteSlot(outgoing, SchemaCache(1, 1), capacity, out)) {
       std::fill_n(payload, header.payload_bytes, std::byte{7});
     }
     std::string sent(AsText(out.bytes()));
-    Notice notice;
-    if (sent.size() > capacity || !notice.Read(out.bytes()).ok()) return "";
+    IncomingSlot incoming;
+    if (sent.size() > capacity || !incoming.Read(out.bytes()).ok()) return "";
     for (int i = 0; i < Part::kCount; ++i) {
-      if (notice.parts[i].mode == Part::Mode::kDeferred) {
-        sent += AsText(statement.part(i));
+      if (incoming.parts[i].mode == Part::Mode::kDeferred) {
+        sent += AsText(outgoing.part(i));
       }
     }
     return sent;
@@ -121,29 +121,29 @@ std::string Generate(Random& random) {
 }
 
 absl::StatusOr<Tree> Receive(ByteSpan bytes) {
-  Notice notice;
-  TC_RETURN_IF_ERROR(notice.Read(bytes));
-  TC_PROPERTY(notice.control_bytes <= std::ssize(bytes));
-  bytes.remove_prefix(notice.control_bytes);
-  if (notice.payload_data != nullptr) {
-    TC_PROPERTY(notice.payload_data == bytes.data());
-    TC_PROPERTY(notice.payload().size() <= bytes.size());
-    bytes.remove_prefix(notice.payload().size());
+  IncomingSlot incoming;
+  TC_RETURN_IF_ERROR(incoming.Read(bytes));
+  TC_PROPERTY(incoming.control_bytes <= std::ssize(bytes));
+  bytes.remove_prefix(incoming.control_bytes);
+  if (incoming.payload_data != nullptr) {
+    TC_PROPERTY(incoming.payload_data == bytes.data());
+    TC_PROPERTY(incoming.payload().size() <= bytes.size());
+    bytes.remove_prefix(incoming.payload().size());
   }
-  for (Part& part : notice.parts) {
+  for (Part& part : incoming.parts) {
     TC_PROPERTY(part.size <= kMaxMetadataBytes);
     if (part.mode != Part::Mode::kDeferred) continue;
     if (part.size > bytes.size()) return absl::AbortedError("never arrives");
     part.data = bytes.data();
     bytes.remove_prefix(part.size);
   }
-  DescriptionCache cache(4, 1 << 20);
-  TC_RETURN_IF_ERROR(notice.Resolve(cache, nullptr));
-  TC_PROPERTY(!OperationName(notice.header.operation, false).empty());
-  if (notice.header.verdict != 0) {
-    return absl::AbortedError(notice.verdict().ToString());
+  SchemaCache cache(4, 1 << 20);
+  TC_RETURN_IF_ERROR(incoming.Resolve(cache, nullptr));
+  TC_PROPERTY(!OperationName(incoming.header.operation, false).empty());
+  if (incoming.header.error != 0) {
+    return absl::AbortedError(incoming.status().ToString());
   }
-  return notice.DecodeSchema();
+  return incoming.DecodeSchema();
 }
 
 absl::StatusOr<Tree> Decode(std::string_view joined) {

@@ -9,7 +9,7 @@
 
 #include "treecomm/core/tensor/dtype.h"
 #include "treecomm/core/tensor/reduce_op.h"
-#include "treecomm/tests/model/value.h"
+#include "treecomm/tests/model/array.h"
 
 namespace treecomm::model {
 

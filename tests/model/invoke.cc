@@ -16,7 +16,7 @@ struct AllOptions {
   RecvOptions recv;
 };
 
-AllOptions Spread(const Call& call, int rank, const InvokeOptions& options) {
+AllOptions OptionsOf(const Call& call, int rank, const InvokeOptions& options) {
   const auto& [outs, copy, check, timeout] = options;
   const Tree* out = outs == nullptr ? nullptr : outs->data();
   const std::optional<double> weight =
@@ -43,7 +43,7 @@ absl::StatusOr<std::vector<Tree>> Invoke(Communicator& comm, const Call& call,
                                          const std::vector<Tree>& trees,
                                          const InvokeOptions& options) {
   const int rank = comm.rank();
-  const AllOptions all = Spread(call, rank, options);
+  const AllOptions all = OptionsOf(call, rank, options);
   switch (call.op) {
     case Op::kBroadcast:
       return AsVector(Broadcast(comm, trees[0], all.broadcast));
@@ -70,7 +70,7 @@ absl::StatusOr<Prepared> Prepare(Communicator& comm, const Call& call,
                                  const std::vector<Tree>& trees,
                                  const InvokeOptions& options) {
   const int rank = comm.rank();
-  const AllOptions all = Spread(call, rank, options);
+  const AllOptions all = OptionsOf(call, rank, options);
   switch (call.op) {
     case Op::kBroadcast:
       return PrepareBroadcast(comm, trees[0], all.broadcast);

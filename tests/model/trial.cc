@@ -39,6 +39,7 @@ Mode RandomMode(Mode shared, Random& random) {
   shared.copy = random.OneIn(3);
   // Contiguous tensors take paths of their own, straight to the transport.
   shared.place.strided = !random.OneIn(4);
+  shared.submitted = random.OneIn(4);
   return shared;
 }
 
@@ -101,15 +102,21 @@ absl::Status Trial::MakeOut() {
 }
 
 absl::Status Trial::Start() {
+  if (!mode_.submitted) return StartHere(*comm_);
+  return Submit(*comm_, [this](Communicator& comm) { return StartHere(comm); })
+      .Wait();
+}
+
+absl::Status Trial::StartHere(Communicator& comm) {
   const InvokeOptions options = {mode_.out == Out::kNone ? nullptr : &out_,
                                  mode_.copy, mode_.check};
   const Stats before = comm_->stats();
   if (mode_.prepared) {
     TC_ASSIGN_OR_RETURN(
-        prepared_, script_->Prepare(*comm_, inputs_.trees(), random_, options));
+        prepared_, script_->Prepare(comm, inputs_.trees(), random_, options));
   } else {
     TC_ASSIGN_OR_RETURN(
-        results_, script_->Invoke(*comm_, inputs_.trees(), random_, options));
+        results_, script_->Invoke(comm, inputs_.trees(), random_, options));
   }
   cost_ = comm_->stats() - before;
   return absl::OkStatus();
@@ -119,7 +126,8 @@ absl::Status Trial::Run() {
   if (!prepared_.has_value()) return absl::InternalError("nothing is prepared");
   const Stats before = comm_->stats();
   has_run_ = true;
-  TC_RETURN_IF_ERROR(prepared_->Run());
+  TC_RETURN_IF_ERROR(mode_.submitted ? Submit(*prepared_).Wait()
+                                     : prepared_->Run());
   cost_ = comm_->stats() - before;
   results_ = script_->ResultsOf(*prepared_);
   return absl::OkStatus();

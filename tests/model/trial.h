@@ -37,6 +37,8 @@ struct Mode {
   bool copy = false;
   bool check = true;
   bool prepared = false;
+  // Through Submit, and then waited for.
+  bool submitted = false;
   // Of the inputs. In place or prepared, they are writable and on the device.
   PlaceOptions place = {};
 };
@@ -78,6 +80,7 @@ class Trial {
         Random& random);
 
   absl::StatusOr<Placed> Place(const std::vector<Value>& values, bool bound);
+  absl::Status StartHere(Communicator& comm);
   absl::Status MakeOut();
   absl::Status CheckCost() const;
   absl::Status CheckMemory(int index) const;

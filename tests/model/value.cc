@@ -98,12 +98,6 @@ std::string DifferenceAt(const Value& actual, const Value& expected,
 
 }  // namespace
 
-int64_t Array::count() const {
-  int64_t product = 1;
-  for (const int64_t size : shape) product *= size;
-  return product;
-}
-
 Value::Value() = default;
 Value::Value(bool number) : kind(Kind::kNumber), array(Scalar(number)) {}
 Value::Value(int number) : Value(int64_t{number}) {}

@@ -14,21 +14,9 @@
 #include "absl/functional/function_ref.h"
 #include "treecomm/core/tensor/dtype.h"
 #include "treecomm/core/tree/path.h"
+#include "treecomm/tests/model/array.h"
 
 namespace treecomm::model {
-
-using Sizes = std::vector<int64_t>;
-
-struct Array {
-  int64_t count() const;
-
-  DType dtype = DType::kF32;
-  Sizes shape;
-  std::string bytes;  // Row-major.
-  // In an expected result, how far each element may be off. Empty means that
-  // the bits must be equal.
-  std::vector<double> tolerance;
-};
 
 struct Value {
   enum class Kind {

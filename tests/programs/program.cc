@@ -108,6 +108,7 @@ class Author {
       options.communicator.timeout = absl::Milliseconds(100);
     }
     program_.gives_up = random_.OneIn(2);
+    program_.overlaps = random_.OneIn(2);
   }
 
   // Mostly small; at times past the least staging, or the 64 KiB at which
@@ -138,13 +139,19 @@ class Author {
 
   void AddSplit(int group) {
     const std::vector<int> members = program_.groups[group];
-    Step step = {.kind = Step::Kind::kSplit, .group = group};
+    Step step = {.kind = Step::Kind::kSplit,
+                 .group = group,
+                 .duplicates = random_.OneIn(3)};
     std::map<int64_t, std::vector<std::pair<int64_t, int>>> by_color;
     for (int r = 0; r < SizeOf(group); ++r) {
       Step::Choice& choice = step.choices.emplace_back();
-      choice.key = random_.Between(-1, 1);
-      if (random_.OneIn(8)) continue;
-      choice.color = random_.Pick<int64_t>({0, 0, int64_t{1} << 40});
+      if (step.duplicates) {
+        choice.color = 0;
+      } else {
+        choice.key = random_.Between(-1, 1);
+        if (random_.OneIn(8)) continue;
+        choice.color = random_.Pick<int64_t>({0, 0, int64_t{1} << 40});
+      }
       by_color[*choice.color].emplace_back(choice.key, r);
     }
     for (auto& [color, ranks] : by_color) {

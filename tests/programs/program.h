@@ -43,6 +43,7 @@ struct Step {
   Mode mode = {};  // What the ranks share of it.
   int prepared_at = -1;
   std::vector<Choice> choices = {};
+  bool duplicates = false;  // Whether the split is a Duplicate.
   int odd_rank = -1;
   std::shared_ptr<const Script> odd_script = {};
   bool must_mismatch = false;
@@ -64,6 +65,8 @@ struct Program {
   bool impatient = false;
   // Whether a rank returns at its first error, or goes on with what is left.
   bool gives_up = false;
+  // Whether a rank may submit a call, and take further steps before it waits.
+  bool overlaps = false;
 };
 
 Program RandomProgram(uint64_t seed);

@@ -49,8 +49,9 @@ TEST(RandomPrograms, MatchTheModel) {
     EXPECT_TRUE(tally.contains(TraitsOf(operation).name)) << operation;
   }
   for (const char* what :
-       {"Barrier", "Split", "Send and Recv", "prepared", "unchecked",
-        "fault: delay", "fault: kill", "fault: failed call",
+       {"Barrier", "Split", "Duplicate", "submitted beside another",
+        "poll: done", "poll: not done", "Send and Recv", "prepared",
+        "unchecked", "fault: delay", "fault: kill", "fault: failed call",
         "fault: failed allocation", "failure: ABORTED",
         "failure: DEADLINE_EXCEEDED", "mistake: FAILED_PRECONDITION",
         "mistake that makes a good call"}) {

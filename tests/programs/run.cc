@@ -73,47 +73,100 @@ class Player {
   }
 
   absl::Status Play() {
-    const Program& program = log_.program;
-    for (size_t i = 0; i < program.steps.size(); ++i) {
-      const auto comm = comms_.find(program.steps[i].group);
+    absl::Status found;
+    for (size_t i = 0; i < log_.program.steps.size() && found.ok(); ++i) {
+      const auto comm = comms_.find(log_.program.steps[i].group);
       if (comm == comms_.end()) continue;
-      if (const absl::Status found = Take(i, comm->second); !found.ok()) {
-        return Annotate(NameOf(program, i), found);
+      found = Take(i, comm->second);
+      while (found.ok() && !started_.empty() && random_.OneIn(3)) {
+        found = FinishOne();
       }
-      if (failed_ && program.gives_up) break;
+      if (failed_ && log_.program.gives_up) break;
     }
-    return absl::OkStatus();
+    while (!started_.empty()) found.Update(FinishOne());
+    return found;
   }
 
  private:
+  // What a call returned, and whether it left its communicator open.
+  struct Outcome {
+    absl::Status status;
+    bool usable;
+  };
+
+  // A step that was submitted, and is yet to be judged.
+  struct Started {
+    size_t index;
+    std::shared_ptr<Trial> trial;
+    Pending<absl::StatusOr<Outcome>> pending;
+  };
+
   absl::Status Take(size_t index, Communicator& comm) {
     const Step& step = log_.program.steps[index];
-    if (step.kind == Step::Kind::kSplit) return TakeSplit(step, comm);
-    if (step.kind == Step::Kind::kRun) {
+    const auto named = [&](const absl::Status& found) {
+      return Annotate(NameOf(log_.program, index), found);
+    };
+    if (step.kind == Step::Kind::kSplit) return named(TakeSplit(step, comm));
+    const bool runs = step.kind == Step::Kind::kRun;
+    std::shared_ptr<Trial> trial;
+    if (runs) {
       const auto prepared = prepared_.find(step.prepared_at);
       if (prepared == prepared_.end()) return absl::OkStatus();
-      Trial& trial = prepared->second;
-      TC_RETURN_IF_ERROR(trial.Refill(step.script));
-      return Judge(index, trial, comm, trial.Run());
+      trial = prepared->second;
+      // An earlier run may still read the inputs.
+      while (std::ranges::count(started_, trial, &Started::trial) > 0) {
+        TC_RETURN_IF_ERROR(FinishOne());
+      }
+      TC_RETURN_IF_ERROR(named(trial->Refill(step.script)));
+    } else {
+      absl::StatusOr<Trial> created = Trial::Create(
+          comm, comm.rank() == step.odd_rank ? step.odd_script : step.script,
+          RandomMode(step.mode, random_), random_);
+      TC_RETURN_IF_ERROR(named(created.status()));
+      trial = std::make_shared<Trial>(*std::move(created));
     }
-    TC_ASSIGN_OR_RETURN(
-        Trial trial,
-        Trial::Create(
-            comm, comm.rank() == step.odd_rank ? step.odd_script : step.script,
-            RandomMode(step.mode, random_), random_));
-    const absl::Status status = trial.Start();
-    TC_RETURN_IF_ERROR(Judge(index, trial, comm, status));
-    if (status.ok() && step.mode.prepared) {
-      prepared_.emplace(index, std::move(trial));
+    const auto call = [runs,
+                       trial](Communicator& own) -> absl::StatusOr<Outcome> {
+      return Outcome{runs ? trial->Run() : trial->Start(), own.status().ok()};
+    };
+    const bool prepares = step.mode.prepared && !runs;
+    if (log_.program.overlaps && !prepares && random_.OneIn(2)) {
+      if (!started_.empty()) ++log_.tally["submitted beside another"];
+      started_.push_back({index, trial, Submit(comm, call)});
+      return absl::OkStatus();
     }
-    return absl::OkStatus();
+    // A trial counts its cost from its start, so nothing else may be moving.
+    for (const Started& earlier : started_) {
+      if (log_.program.steps[earlier.index].group == step.group) {
+        TC_RETURN_IF_ERROR(earlier.pending.Wait().status());
+      }
+    }
+    const Outcome outcome = *call(comm);
+    if (outcome.status.ok() && prepares) prepared_.emplace(index, trial);
+    return named(Judge(index, *trial, outcome));
+  }
+
+  // Waits for any submitted step, or polls it, and judges it.
+  absl::Status FinishOne() {
+    const auto chosen = started_.begin() + random_.Below(started_.size());
+    const Started started = std::move(*chosen);
+    started_.erase(chosen);
+    for (int polls = random_.Below(3); polls > 0; --polls) {
+      ++log_.tally[started.pending.IsDone() ? "poll: done" : "poll: not done"];
+    }
+    TC_ASSIGN_OR_RETURN(const Outcome outcome,
+                        absl::StatusOr(started.pending.Wait()));
+    return Annotate("submitted " + NameOf(log_.program, started.index),
+                    Judge(started.index, *started.trial, outcome));
   }
 
   absl::Status TakeSplit(const Step& step, Communicator& comm) {
     const Step::Choice& mine = step.choices[comm.rank()];
     absl::StatusOr<std::optional<Communicator>> child =
-        Split(comm, mine.color, {.key = mine.key});
-    if (!child.ok()) return Failed(comm, child.status());
+        step.duplicates
+            ? absl::StatusOr<std::optional<Communicator>>(Duplicate(comm))
+            : Split(comm, mine.color, {.key = mine.key});
+    if (!child.ok()) return Failed({child.status(), comm.status().ok()});
     if (child->has_value() != (mine.group >= 0)) {
       return absl::InternalError("only a rank with a colour gets a group");
     }
@@ -123,13 +176,12 @@ class Player {
         members[(*child)->rank()] != world_rank_) {
       return absl::InternalError("the group has the wrong ranks");
     }
-    ++log_.tally["Split"];
+    ++log_.tally[step.duplicates ? "Duplicate" : "Split"];
     comms_.emplace(mine.group, **std::move(child));
     return absl::OkStatus();
   }
 
-  absl::Status Judge(size_t index, const Trial& trial, Communicator& comm,
-                     const absl::Status& status) {
+  absl::Status Judge(size_t index, const Trial& trial, const Outcome& outcome) {
     for (const Tree& tree : trial.trees()) {
       for (const Leaf& leaf : tree.leaves()) {
         const auto* tensor = leaf.get_if<Tensor>();
@@ -137,10 +189,11 @@ class Player {
       }
     }
     const Step& step = log_.program.steps[index];
+    Communicator& comm = comms_.at(step.group);
+    const absl::Status& status = outcome.status;
     Record& record = log_.records[index];
     const Script::Traits& traits = trial.script().traits();
-    if (step.kind == Step::Kind::kMistake &&
-        (status.ok() || comm.status().ok())) {
+    if (step.kind == Step::Kind::kMistake && (status.ok() || outcome.usable)) {
       record.codes.insert(status.code());
       ++log_.tally["mistake: " + absl::StatusCodeToString(status.code())];
       TC_RETURN_IF_ERROR(JudgeMistake(step, trial, comm, status));
@@ -148,7 +201,7 @@ class Player {
     }
     if (!status.ok()) {
       TC_RETURN_IF_ERROR(trial.CheckUnwritten(/*but_for_out=*/true));
-      return Failed(comm, status);
+      return Failed(outcome);
     }
     TC_RETURN_IF_ERROR(trial.Check());
     if (step.mode.prepared && step.kind != Step::Kind::kRun) {
@@ -197,8 +250,9 @@ class Player {
     return absl::OkStatus();
   }
 
-  absl::Status Failed(const Communicator& comm, const absl::Status& status) {
-    if (comm.status().ok() || !CanComeOfAFault(status, log_.program)) {
+  absl::Status Failed(const Outcome& outcome) {
+    const absl::Status& status = outcome.status;
+    if (outcome.usable || !CanComeOfAFault(status, log_.program)) {
       return absl::InternalError("no fault explains " + status.ToString());
     }
     failed_ = true;
@@ -211,8 +265,9 @@ class Player {
   Owners& owners_;
   int world_rank_;
   Random random_;
-  std::map<int, Communicator> comms_;  // By group.
-  std::map<size_t, Trial> prepared_;   // By step.
+  std::map<int, Communicator> comms_;                  // By group.
+  std::map<size_t, std::shared_ptr<Trial>> prepared_;  // By step.
+  std::vector<Started> started_;
   bool failed_ = false;
 };
 

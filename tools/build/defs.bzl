@@ -11,6 +11,11 @@ _COPTS = [
     "-ffp-contract=off",
 ]
 
+def _features():
+    # Where the compiler can, it refuses an include of anything but a direct dependency. Not in
+    # another project's build, whose versions of the libraries may divide their headers differently.
+    return ["layering_check"] if native.repository_name() == "@" else []
+
 def tc_library(name, copts = [], **kwargs):
     """A cc_library whose headers are included as "treecomm/<package>/<header>".
 
@@ -23,6 +28,7 @@ def tc_library(name, copts = [], **kwargs):
     cc_library(
         name = name,
         copts = _COPTS + copts,
+        features = _features(),
         include_prefix = ("treecomm/" + native.package_name()).rstrip("/"),
         **kwargs
     )
@@ -35,7 +41,7 @@ def tc_binary(name, copts = [], **kwargs):
       copts: Compiler flags, placed after the project's.
       **kwargs: Passed to cc_binary.
     """
-    cc_binary(name = name, copts = _COPTS + copts, **kwargs)
+    cc_binary(name = name, copts = _COPTS + copts, features = _features(), **kwargs)
 
 def tc_test(name, copts = [], deps = [], main = True, size = "small", **kwargs):
     """A cc_test with the project's flags, GoogleTest and GoogleMock.
@@ -48,5 +54,5 @@ def tc_test(name, copts = [], deps = [], main = True, size = "small", **kwargs):
       size: The test's size, which sets its time limit.
       **kwargs: Passed to cc_test.
     """
-    gtest = ["@googletest//:gtest_main"] if main else []
-    cc_test(name = name, copts = _COPTS + copts, deps = deps + gtest, size = size, **kwargs)
+    gtest = ["@googletest//:gtest", "@googletest//:gtest_main"] if main else []
+    cc_test(name = name, copts = _COPTS + copts, features = _features(), deps = deps + gtest, size = size, **kwargs)

@@ -5,10 +5,10 @@
 
 #include <bit>
 #include <cstdlib>
-#include <mutex>
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
+#include "treecomm/core/base/mutex.h"
 #include "treecomm/core/base/status_macros.h"
 
 namespace treecomm::internal::gpu {
@@ -100,7 +100,7 @@ ncclComm_t* Raw(Comm* comm) { return reinterpret_cast<ncclComm_t*>(comm); }
 class NcclLibrary final : public NcclApi {
  public:
   absl::StatusOr<int> Load() override {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (version_ != 0) return version_;
     TC_ASSIGN_OR_RETURN(void* library, OpenLibrary());
     const auto get_version = reinterpret_cast<decltype(&ncclGetVersion)>(
@@ -194,7 +194,7 @@ class NcclLibrary final : public NcclApi {
                      detail.empty() ? "" : "; NCCL's last warning: ", detail));
   }
 
-  std::mutex mutex_;
+  absl::Mutex mutex_;
   int version_ = 0;  // Once set, calls_ is complete and never changes.
   Calls calls_;
 };

@@ -9,6 +9,18 @@ tc_library(
         "host_launch.h",
         "machine.h",
         "memory.h",
+        "options.h",
+    ],
+    deps = [
+        "//backends/nccl:vendor",
+        "//backends/nccl/kernels:table",
+        "//core/backend",
+        "@abseil-cpp//absl/container:inlined_vector",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/time",
+        "@abseil-cpp//absl/types:span",
     ],
 )
 
@@ -24,16 +36,21 @@ tc_library(
         "memory.cc",
         "stand_in.cc",
     ],
-    hdrs = ["stand_in.h"],
-    visibility = ["//visibility:public"],
-    deps = [
+    hdrs = [
+        "options.h",
+        "stand_in.h",
+    ],
+    implementation_deps = [
         ":private_headers",
         "//backends/host:kernels",
-        "//backends/nccl:api",
         "//backends/nccl:vendor",
         "//backends/nccl/kernels:bodies",
         "//core/backend",
         "//core/base",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//backends/nccl:api",
         "@abseil-cpp//absl/base:core_headers",
         "@abseil-cpp//absl/container:inlined_vector",
         "@abseil-cpp//absl/functional:function_ref",
@@ -52,12 +69,14 @@ tc_library(
 tc_library(
     name = "world",
     srcs = ["open_world.cc"],
+    implementation_deps = [
+        "//backends/nccl:backend",
+        "//core/base",
+    ],
     visibility = ["//visibility:public"],
     deps = [
         ":stand_in",
         "//backends:world_api",
-        "//backends/nccl:backend",
-        "//core/base",
         "@abseil-cpp//absl/strings",
     ],
 )

@@ -316,8 +316,8 @@ class FakeCuda final : public CudaApi {
     TC_RETURN_IF_ERROR(call.MayFail());
     TC_RETURN_IF_ERROR(CheckLive(call, graph));
     TC_ASSIGN_OR_RETURN(FakeStream * open, call.Open(stream));
-    for (const auto& [name, recipe] : graphs_[graph])
-      m_.Push(*open, name, recipe);
+    for (const auto& [name, make_work] : graphs_[graph])
+      m_.Push(*open, name, make_work);
     return absl::OkStatus();
   }
   void DestroyGraph(Graph graph) override {

@@ -315,17 +315,18 @@ class FakeNccl final : public NcclApi {
     std::shared_ptr<AccessLog>& kernels = kernels_[stream->actor.gpu];
     if (kernels == nullptr) kernels = std::make_shared<AccessLog>();
     const std::string_view name = CallName(group.transfers.front());
-    Recipe recipe = [&m = m_, clique = member.clique, rank = member.rank,
-                     kernels, transfers = std::move(group.transfers),
-                     token = stream->capture ? member.graph_token
-                                             : nullptr](FakeStream& on) {
-      return MakeGroup(m, clique, rank, transfers, on, kernels);
-    };
+    WorkFactory make_work =
+        [&m = m_, clique = member.clique, rank = member.rank, kernels,
+         transfers = std::move(group.transfers),
+         token =
+             stream->capture ? member.graph_token : nullptr](FakeStream& on) {
+          return MakeGroup(m, clique, rank, transfers, on, kernels);
+        };
     const std::thread::id thread = std::this_thread::get_id();
     stream->launchers.push_back(thread);
-    Begin(member, [=, this, recipe = std::move(recipe)](bool aborting) {
+    Begin(member, [=, this, make_work = std::move(make_work)](bool aborting) {
       std::erase(stream->launchers, thread);
-      if (!aborting) m_.Push(*stream, name, recipe);
+      if (!aborting) m_.Push(*stream, name, make_work);
       return true;
     });
     return absl::OkStatus();

@@ -49,7 +49,7 @@ Machine::Call::~Call() {
   }
 }
 
-NcclStandIn::Counters& Machine::Call::counters() {
+NcclStandInCounters& Machine::Call::counters() {
   return machine_.counters[std::max(0, current_gpu())];
 }
 
@@ -92,9 +92,9 @@ absl::StatusOr<FakeStream*> Machine::Call::Open(Stream stream) {
   return found;
 }
 
-absl::Status Machine::Call::Enqueue(Stream stream, Recipe recipe) {
+absl::Status Machine::Call::Enqueue(Stream stream, WorkFactory make_work) {
   TC_ASSIGN_OR_RETURN(FakeStream * open, Open(stream));
-  machine_.Push(*open, name_, recipe);
+  machine_.Push(*open, name_, make_work);
   return absl::OkStatus();
 }
 
@@ -153,12 +153,13 @@ FakeStream* Machine::FindStream(Stream stream) {
 }
 
 void Machine::Push(FakeStream& stream, std::string_view name,
-                   const Recipe& recipe) {
+                   const WorkFactory& make_work) {
   if (stream.capture) {
-    stream.capture->emplace_back(name, recipe);
+    stream.capture->emplace_back(name, make_work);
     return;
   }
-  stream.steps.push_back({name, ++last_tick_, known_to_host, recipe(stream)});
+  stream.steps.push_back(
+      {name, ++last_tick_, known_to_host, make_work(stream)});
   Changed();
 }
 

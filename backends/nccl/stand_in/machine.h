@@ -26,7 +26,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "treecomm/backends/nccl/stand_in/memory.h"
-#include "treecomm/backends/nccl/stand_in/stand_in.h"
+#include "treecomm/backends/nccl/stand_in/options.h"
 #include "treecomm/backends/nccl/vendor.h"
 
 namespace treecomm::internal::gpu {
@@ -52,8 +52,8 @@ class Work {
 };
 
 // Makes a step anew each time that a graph is launched.
-using Recipe = std::function<std::unique_ptr<Work>(FakeStream&)>;
-using FakeGraph = std::vector<std::pair<std::string_view, Recipe>>;
+using WorkFactory = std::function<std::unique_ptr<Work>(FakeStream&)>;
+using FakeGraph = std::vector<std::pair<std::string_view, WorkFactory>>;
 
 struct FakeStream {
   struct Step {
@@ -89,7 +89,7 @@ class Machine {
 
     // The stream, if this call may put work on it now.
     absl::StatusOr<FakeStream*> Open(Stream stream);
-    absl::Status Enqueue(Stream stream, Recipe recipe);
+    absl::Status Enqueue(Stream stream, WorkFactory make_work);
     // For a step that never blocks, and whose error is a broken rule.
     absl::Status EnqueueAction(Stream stream,
                                std::function<absl::Status(Actor&)> action);
@@ -99,7 +99,7 @@ class Machine {
     // Sleeps for a moment, unless something changed since this thread last did.
     void Doze();
 
-    NcclStandIn::Counters& counters();
+    NcclStandInCounters& counters();
 
    private:
     Machine& machine_;
@@ -117,7 +117,8 @@ class Machine {
   FakeStream& AddStream(int gpu);
   // Null for a handle that is not a live stream.
   FakeStream* FindStream(Stream stream);
-  void Push(FakeStream& stream, std::string_view name, const Recipe& recipe);
+  void Push(FakeStream& stream, std::string_view name,
+            const WorkFactory& make_work);
 
   // Runs all the work that can run, and then looks for a deadlock.
   void RunAll();
@@ -145,7 +146,7 @@ class Machine {
   VectorClock known_to_host;
   absl::Status violation;
   std::map<uintptr_t, std::string_view> live_handles;
-  std::map<int, NcclStandIn::Counters> counters;
+  std::map<int, NcclStandInCounters> counters;
   // By GPU and name: how many calls are left before the one that fails.
   std::map<std::pair<int, std::string>, int64_t> faults;
   int64_t failed_calls = 0;

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "treecomm/backends/nccl/stand_in/machine.h"
 #include "treecomm/backends/nccl/vendor.h"
+#include "treecomm/core/base/mutex.h"
 #include "treecomm/core/base/status_macros.h"
 
 namespace treecomm {
@@ -13,7 +14,7 @@ namespace {
 
 namespace gpu = internal::gpu;
 
-std::mutex installed_mutex;
+ABSL_CONST_INIT absl::Mutex installed_mutex(absl::kConstInit);
 
 // The vendors of the stand-ins that exist.
 std::vector<const gpu::Vendor*>& Installed() {
@@ -24,7 +25,7 @@ std::vector<const gpu::Vendor*>& Installed() {
 }  // namespace
 
 absl::StatusOr<gpu::Vendor> internal::gpu::LinkedVendor() {
-  const std::lock_guard lock(installed_mutex);
+  const internal::MutexLock lock(installed_mutex);
   if (Installed().size() == 1) return *Installed()[0];
   return absl::UnavailableError(
       absl::StrCat("this program is linked with the stand-in for NCCL, and "
@@ -38,12 +39,12 @@ NcclStandIn::NcclStandIn(const NcclStandInOptions& options)
       vendor_(std::make_unique<gpu::Vendor>(
           gpu::Vendor{gpu::CreateFakeCuda(machine_),
                       gpu::CreateFakeNccl(machine_), options.close_patience})) {
-  const std::lock_guard lock(installed_mutex);
+  const internal::MutexLock lock(installed_mutex);
   Installed().push_back(vendor_.get());
 }
 
 NcclStandIn::~NcclStandIn() {
-  const std::lock_guard lock(installed_mutex);
+  const internal::MutexLock lock(installed_mutex);
   std::erase(Installed(), vendor_.get());
 }
 

@@ -1,0 +1,334 @@
+#include "treecomm/core/exec/executor.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "treecomm/core/base/float_mode.h"
+#include "treecomm/core/base/status_macros.h"
+#include "treecomm/core/exec/box_view.h"
+#include "treecomm/core/plan/packing.h"
+
+namespace treecomm::internal {
+
+// One run of some plans. It visits the operands twice in the same order: to
+// place them, which sizes the staging, and then to emit the batches.
+// The plans share one block of staging. Each has its scratch at the start.
+class Executor::Pass {
+ public:
+  Pass(Executor& executor, CallContext& call, Recording* recording)
+      : e_(executor), call_(call), recording_(recording) {}
+
+  absl::Status Run(absl::Span<const BoundPlan> plans) {
+    e_.places_.clear();
+    int64_t staging_bytes = 0;
+    for (const BoundPlan& bound : plans) {
+      bound_ = bound;
+      staging_bytes = std::max(staging_bytes, PlaceOperands());
+    }
+    TC_ASSIGN_OR_RETURN(staging_, call_.Allocate(staging_bytes));
+
+    absl::Status status;
+    for (size_t i = 0; i < plans.size() && status.ok(); ++i) {
+      bound_ = plans[i];
+      status = EmitRounds();
+    }
+    if (recording_ != nullptr) {
+      CollectOwners(plans, *recording_->owners);
+    } else if (!status.ok() || !call_.location().is_host()) {
+      auto owners = std::make_shared<Owners>();
+      CollectOwners(plans, *owners);
+      if (!status.ok()) call_.transport().Abandon(owners);
+      call_.device().Retain(std::move(owners));
+    }
+    return status;
+  }
+
+ private:
+  // Null for scratch, and for bytes that only hold a place.
+  const Tensor* TensorOf(const Piece& piece) const {
+    if (piece.space == Space::kOutput) return bound_.outputs[piece.tensor];
+    if (piece.space == Space::kInput) return bound_.inputs[piece.tensor];
+    return nullptr;
+  }
+
+  BoxView ViewOf(const Piece& piece, const Tensor& tensor) const {
+    return {tensor, piece.box == Piece::kWhole
+                        ? nullptr
+                        : &bound_.plan->boxes[piece.box]};
+  }
+
+  // Null unless the piece's bytes lie in a row.
+  std::byte* AddressOf(const Piece& piece, const Tensor* tensor) const {
+    if (tensor == nullptr) {
+      return piece.space == Space::kScratch ? staging_.get() + piece.offset
+                                            : nullptr;
+    }
+    if (piece.box == Piece::kWhole) [[likely]] {
+      return tensor->is_contiguous()
+                 ? TensorAccess::data(*tensor) + piece.offset
+                 : nullptr;
+    }
+    const BoxView view = ViewOf(piece, *tensor);
+    return view.is_contiguous() ? view.data() + piece.offset : nullptr;
+  }
+
+  // Null unless the pieces are of tensors, and lie in a row within one
+  // allocation.
+  std::byte* AddressOf(absl::Span<const Piece> pieces) const {
+    const auto allocation = [&](const Tensor* tensor) -> const void* {
+      return tensor->owner() != nullptr ? tensor->owner().get() : tensor;
+    };
+    const Tensor* first = TensorOf(pieces[0]);
+    if (first == nullptr) return nullptr;
+    std::byte* const start = AddressOf(pieces[0], first);
+    if (start == nullptr) return nullptr;
+    const void* const owner = allocation(first);
+    const std::byte* end = start + pieces[0].bytes;
+    for (const Piece& piece : pieces.subspan(1)) {
+      const Tensor* tensor = TensorOf(piece);
+      if (tensor == nullptr || AddressOf(piece, tensor) != end ||
+          allocation(tensor) != owner) {
+        return nullptr;
+      }
+      end += piece.bytes;
+    }
+    return start;
+  }
+
+  static bool IsRowOfScratch(absl::Span<const Piece> pieces) {
+    int64_t end = pieces[0].offset;
+    for (const Piece& piece : pieces) {
+      if (piece.space != Space::kScratch || piece.offset != end) return false;
+      end += piece.bytes;
+    }
+    return true;
+  }
+
+  void PlaceOperand(Operand operand, DType dtype, int64_t& staged) {
+    if (operand.count == 0) return;
+    const absl::Span<const Piece> pieces = bound_.plan->PiecesOf(operand);
+    const int64_t low_bits = DTypeSize(dtype) - 1;
+    std::byte* const direct = AddressOf(pieces);
+    if (direct != nullptr &&
+        (reinterpret_cast<intptr_t>(direct) & low_bits) == 0) {
+      e_.places_.push_back({.direct = direct});
+    } else if (IsRowOfScratch(pieces) && (pieces[0].offset & low_bits) == 0) {
+      e_.places_.push_back({.offset = pieces[0].offset});
+    } else {
+      e_.places_.push_back({.offset = staged, .copied = true});
+      for (const Piece& piece : pieces) staged += piece.bytes;
+      staged = AlignUp(staged, kPackAlignment);
+    }
+  }
+
+  absl::Span<const FoldSource> SourcesOf(const Fold& fold) const {
+    return {bound_.plan->sources.data() + fold.first_source, fold.num_sources};
+  }
+
+  // Returns the size of the staging.
+  int64_t PlaceOperands() {
+    int64_t most = 0;
+    for (const Round& round : bound_.plan->rounds) {
+      int64_t staged = AlignUp(bound_.plan->scratch_bytes, kPackAlignment);
+      for (const Message& message : round.messages) {
+        PlaceOperand(message.src, message.dtype, staged);
+        PlaceOperand(message.dst, message.dtype, staged);
+      }
+      for (const Fold& fold : round.folds) {
+        for (const FoldSource& source : SourcesOf(fold)) {
+          PlaceOperand(source.operand, fold.dtype, staged);
+        }
+        PlaceOperand(fold.dst, ReducedDType(fold.dtype, fold.op), staged);
+      }
+      most = std::max(most, staged);
+    }
+    return most;
+  }
+
+  // The address of the next operand. If that is in staging, adds the copies
+  // that fill it, or that empty it.
+  std::byte* Bind(Operand operand, bool is_source, CopyBatch& copies) {
+    if (operand.count == 0) return nullptr;
+    const Place place = e_.places_[next_place_++];
+    if (place.direct != nullptr) return place.direct;
+    std::byte* const start = staging_.get() + place.offset;
+    if (!place.copied) return start;
+    std::byte* flat = start;
+    for (const Piece& piece : bound_.plan->PiecesOf(operand)) {
+      const Tensor* tensor = TensorOf(piece);
+      if (std::byte* run = AddressOf(piece, tensor)) {
+        copies.Add(is_source ? run : flat, is_source ? flat : run, piece.bytes);
+      } else if (tensor != nullptr && is_source) {
+        ViewOf(piece, *tensor).Pack(piece.offset, piece.bytes, flat, copies);
+      } else if (tensor != nullptr) {
+        ViewOf(piece, *tensor).Unpack(piece.offset, piece.bytes, flat, copies);
+      }
+      flat += piece.bytes;
+    }
+    return start;
+  }
+
+  // Gives a mean's sources their weights, and returns its divisor.
+  double Weigh(const Fold& fold) {
+    std::vector<ReduceSource>& sources = e_.sources_;
+    if (bound_.weights.empty()) {
+      for (ReduceSource& source : sources) source.weight = fold.factor;
+      return fold.divisor != 0 ? fold.divisor
+                               : static_cast<double>(sources.size());
+    }
+    for (size_t i = 0; i < sources.size(); ++i) {
+      sources[i].weight = bound_.weights[SourcesOf(fold)[i].rank];
+    }
+    return NormalizeWeights(sources);
+  }
+
+  void AddFold(const Fold& fold) {
+    e_.sources_.clear();
+    for (const FoldSource& source : SourcesOf(fold)) {
+      e_.sources_.push_back({Bind(source.operand, true, e_.before_), 1});
+    }
+    const double divisor = fold.op == ReduceOp::kMean ? Weigh(fold) : 1;
+    e_.reductions_.Add(fold.dtype, fold.op, fold.count, e_.sources_,
+                       Bind(fold.dst, false, e_.last_), divisor);
+  }
+
+  void AddMoves(CopyBatch& copies) const {
+    for (const Move& move : bound_.plan->moves) {
+      const Tensor& src = *TensorOf(move.src);
+      const Tensor& dst = *TensorOf(move.dst);
+      std::byte* from = AddressOf(move.src, &src);
+      std::byte* to = AddressOf(move.dst, &dst);
+      const int64_t bytes = move.src.bytes;
+      if (from != nullptr && to != nullptr) {
+        if (to != from) copies.Add(from, to, bytes);
+      } else if (to != nullptr) {
+        ViewOf(move.src, src).Pack(move.src.offset, bytes, to, copies);
+      } else if (from != nullptr) {
+        ViewOf(move.dst, dst).Unpack(move.dst.offset, bytes, from, copies);
+      } else {
+        ViewOf(move.src, src)
+            .CopyTo(ViewOf(move.dst, dst), move.src.offset, bytes, copies);
+      }
+    }
+  }
+
+  absl::Status EmitRound(const Round& round, bool with_moves) {
+    e_.before_.Clear();
+    e_.after_.Clear();
+    e_.last_.Clear();
+    e_.reductions_.Clear();
+    e_.transfers_.clear();
+    for (const Message& message : round.messages) {
+      const std::byte* src = Bind(message.src, true, e_.before_);
+      e_.transfers_.push_back({message.kind, message.dtype, message.peer,
+                               message.bytes, src,
+                               Bind(message.dst, false, e_.after_)});
+    }
+    for (const Fold& fold : round.folds) AddFold(fold);
+    // They often read the rows that packing reads, and share its launch.
+    if (with_moves) AddMoves(e_.before_);
+    TC_RETURN_IF_ERROR(Emit("pack", e_.before_));
+    TC_RETURN_IF_ERROR(EmitTransfers());
+    TC_RETURN_IF_ERROR(Emit("unpack", e_.after_));
+    TC_RETURN_IF_ERROR(Emit("reduce", e_.reductions_));
+    return Emit("unpack", e_.last_);
+  }
+
+  absl::Status EmitRounds() {
+    if (bound_.plan->rounds.empty()) return EmitRound({}, true);
+    for (const Round& round : bound_.plan->rounds) {
+      TC_RETURN_IF_ERROR(
+          EmitRound(round, &round == &bound_.plan->rounds.back()));
+    }
+    return absl::OkStatus();
+  }
+
+  template <typename Batch>
+  absl::Status Emit(std::string_view phase, const Batch& batch) {
+    if (batch.empty()) return absl::OkStatus();
+    if (recording_ != nullptr) {
+      TC_ASSIGN_OR_RETURN(auto prepared,
+                          call_.Fatal(call_.device().Prepare(batch)));
+      recording_->steps.push_back({phase, std::move(prepared), {}});
+      return absl::OkStatus();
+    }
+    const CallContext::Phase span(call_, phase);
+    return call_.Fatal(call_.device().Run(batch));
+  }
+
+  absl::Status EmitTransfers() {
+    if (e_.transfers_.empty()) return absl::OkStatus();
+    if (recording_ != nullptr) {
+      recording_->steps.push_back({"move", nullptr, e_.transfers_});
+      return absl::OkStatus();
+    }
+    const CallContext::Phase span(call_, "move");
+    return call_.transport().Enqueue(call_.info(), e_.transfers_);
+  }
+
+  void CollectOwners(absl::Span<const BoundPlan> plans, Owners& owners) const {
+    const auto add = [&](const std::shared_ptr<const void>& owner) {
+      if (owner.use_count() == 0) return;
+      const bool repeats = !owners.empty() &&
+                           !owners.back().owner_before(owner) &&
+                           !owner.owner_before(owners.back());
+      if (!repeats) owners.push_back(owner);
+    };
+    for (const BoundPlan& bound : plans) {
+      for (TensorTable table : {bound.inputs, bound.outputs}) {
+        for (const Tensor* tensor : table) {
+          if (tensor != nullptr) add(tensor->owner());
+        }
+      }
+    }
+    // A stream can reuse this as soon as it is dropped.
+    if (recording_ != nullptr || call_.transport().closed()) add(staging_);
+  }
+
+  Executor& e_;
+  CallContext& call_;
+  Recording* const recording_;
+  BoundPlan bound_ = {};  // The one being placed or emitted.
+  Buffer staging_;
+  size_t next_place_ = 0;
+};
+
+double NormalizeWeights(std::vector<ReduceSource>& sources) {
+  const DefaultFloatMode mode;
+  std::erase_if(sources,
+                [](const ReduceSource& source) { return source.weight == 0; });
+  double largest = 0;
+  for (const ReduceSource& source : sources) {
+    largest = std::max(largest, source.weight);
+  }
+  // A power of two changes no bits, and keeps any weights in range for f32.
+  double total = 0;
+  for (ReduceSource& source : sources) {
+    source.weight = std::ldexp(source.weight, -std::ilogb(largest));
+    total += source.weight;
+  }
+  return total;
+}
+
+absl::Status Executor::Run(CallContext& call, absl::Span<const BoundPlan> plans,
+                           Recording* recording) {
+  return Pass(*this, call, recording).Run(plans);
+}
+
+absl::Status Recording::Run(CallContext& call) const {
+  for (const Step& step : steps) {
+    const CallContext::Phase phase(call, step.phase);
+    absl::Status status =
+        step.batch != nullptr
+            ? call.transport().Check(step.batch->Run())
+            : call.transport().Enqueue(call.info(), step.transfers);
+    if (!status.ok()) {
+      call.transport().Abandon(owners);
+      return status;
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace treecomm::internal

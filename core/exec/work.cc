@@ -1,0 +1,169 @@
+#include "treecomm/core/exec/work.h"
+
+#include <cstddef>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "treecomm/core/base/status_macros.h"
+#include "treecomm/core/exec/memory.h"
+#include "treecomm/core/tree/tree_access.h"
+
+namespace treecomm::internal {
+namespace {
+
+Pieces AppendWhole(Space space, const Tree& tree,
+                   std::vector<const Tensor*>& table) {
+  const auto first = static_cast<uint32_t>(table.size());
+  AppendTensors(tree, table);
+  return WholePieces(space, table, first, table.size() - first);
+}
+
+}  // namespace
+
+void Work::Step::AddCopy(const Tensor& from, const Tensor& to) {
+  const int64_t bytes = from.num_bytes();
+  if (bytes == 0) return;
+  const auto index = static_cast<uint32_t>(inputs.size());
+  inputs.push_back(&from);
+  outputs.push_back(&to);
+  plan.moves.push_back({{Space::kInput, index, Piece::kWhole, 0, bytes},
+                        {Space::kOutput, index, Piece::kWhole, 0, bytes}});
+}
+
+const Tree& Work::AddResult(Schema schema) {
+  results_without_memory_.push_back(results_.size());
+  return results_.emplace_back(std::move(schema));
+}
+
+const Tree& Work::AddAllocatedResult(Tree tree) {
+  if (!has_outs()) return results_.emplace_back(std::move(tree));
+  return AddLocalResult(temporaries_.emplace_back(std::move(tree)), true);
+}
+
+const Tree& Work::AddLocalResult(const Tree& source, bool copy) {
+  const Tree* const out = has_outs() ? &outs_[results_.size()] : nullptr;
+  AddResult(source);
+  Tree& result = results_.back();
+  const std::vector<LeafRef>& tensors = IndexOf(source).tensors;
+  // An `out` that does not match is reported before anything runs.
+  if (out != nullptr && IndexOf(*out).tensors.size() != tensors.size()) {
+    return result;
+  }
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const Tensor& from = TensorAt(source, tensors[i]);
+    Tensor& to = TensorAt(result, tensors[i]);
+    if (out != nullptr) {
+      if (TensorAt(*out, IndexOf(*out).tensors[i]).data() == from.data())
+        continue;
+    } else {
+      if (!copy && from.is_contiguous()) continue;
+      to = TensorAccess::SpecOf(from);
+    }
+    Use(copies_).AddCopy(from, to);
+  }
+  return result;
+}
+
+absl::StatusOr<const Tree*> Work::OnDevice(CallContext& call,
+                                           const Tree& tree) {
+  if (call.location().is_host()) return &tree;
+  TC_ASSIGN_OR_RETURN(Tree uploaded, Upload(call, tree));
+  return &temporaries_.emplace_back(std::move(uploaded));
+}
+
+absl::StatusOr<const Tree*> Work::SetAside(CallContext& call, const Tree& tree,
+                                           const Tree& out,
+                                           const std::vector<bool>& stays) {
+  absl::flat_hash_set<const void*> written;
+  for (LeafRef ref : IndexOf(out).tensors) {
+    const Tensor& tensor = TensorAt(out, ref);
+    if (tensor.num_bytes() > 0) written.insert(tensor.data());
+  }
+  Tree& safe = temporaries_.emplace_back(tree);
+  for (LeafRef ref : IndexOf(safe).tensors) {
+    Tensor& tensor = TensorAt(safe, ref);
+    if (!stays.empty() && stays[ref.index]) continue;
+    if (!written.contains(tensor.data())) continue;
+    tensor = TensorAccess::SpecOf(tensor);
+    Use(set_aside_).AddCopy(TensorAt(tree, ref), tensor);
+  }
+  TC_RETURN_IF_ERROR(AllocateSpecs(call, safe));
+  return &safe;
+}
+
+Pieces Work::Read(const Tree& tree) {
+  return AppendWhole(Space::kInput, tree, exchange_.inputs);
+}
+
+Pieces Work::Write(const Tree& tree) {
+  return AppendWhole(Space::kOutput, tree, exchange_.outputs);
+}
+
+void Work::AddCachedPlan(const Plan& plan) {
+  has_steps_ = true;
+  if (!plan.empty()) cached_plans_.push_back(&plan);
+}
+
+absl::Status Work::GiveResultsMemory(CallContext& call) {
+  for (uint32_t index : results_without_memory_) {
+    Tree& result = results_[index];
+    if (!has_outs()) {
+      TC_RETURN_IF_ERROR(AllocateSpecs(call, result));
+      continue;
+    }
+    const LeafRef* from = IndexOf(outs_[index]).tensors.data();
+    for (LeafRef to : IndexOf(result).tensors) {
+      TensorAt(result, to) = TensorAt(outs_[index], *from++);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Work::Run(CallContext& call, Executor& executor,
+                       Recording* recording) {
+  if (nulls_for_results_) {
+    results_.assign(*nulls_for_results_, Tree());
+  } else if (!results_without_memory_.empty()) {
+    TC_RETURN_IF_ERROR(GiveResultsMemory(call));
+  }
+  absl::Status status;
+  if (has_steps_) {
+    absl::InlinedVector<BoundPlan, 6> plans;
+    for (const Step* step : {&set_aside_, &copies_, &exchange_}) {
+      if (step->plan.empty()) continue;
+      plans.push_back({&step->plan, step->inputs, step->outputs, weights_});
+    }
+    for (const Plan* plan : cached_plans_) {
+      plans.push_back({plan, exchange_.inputs, exchange_.outputs, weights_});
+    }
+    if (!plans.empty()) status = executor.Run(call, plans, recording);
+  }
+  ClearSteps();
+  return status;
+}
+
+void Work::ClearSteps() {
+  results_without_memory_.clear();
+  exchange_.inputs.clear();
+  exchange_.outputs.clear();
+  weights_ = {};
+  if (std::exchange(has_steps_, false)) ClearPlans();
+}
+
+// Out of line, to keep ClearSteps short for a call that had no plan.
+[[gnu::noinline]] void Work::ClearPlans() {
+  set_aside_ = {};
+  copies_ = {};
+  exchange_.plan = {};
+  cached_plans_.clear();
+}
+
+void Work::Clear() {
+  ClearSteps();
+  outs_ = {};
+  results_.clear();
+  nulls_for_results_.reset();
+  temporaries_.clear();
+}
+
+}  // namespace treecomm::internal

@@ -1,0 +1,174 @@
+#include "treecomm/core/ops/internal/reduction_setup.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "treecomm/core/base/status_macros.h"
+#include "treecomm/core/ops/internal/reduce_values.h"
+#include "treecomm/core/tree/tree_access.h"
+
+namespace treecomm::internal {
+namespace {
+
+using SubtreeOp = std::pair<Path, ReduceOp>;
+
+// A path then comes after every path above it.
+std::vector<const SubtreeOp*> SortedSubtreeOps(const ReduceOptions& options) {
+  std::vector<const SubtreeOp*> sorted;
+  sorted.reserve(options.subtree_ops.size());
+  for (const SubtreeOp& entry : options.subtree_ops) sorted.push_back(&entry);
+  std::sort(sorted.begin(), sorted.end(),
+            [](const SubtreeOp* a, const SubtreeOp* b) { return *a < *b; });
+  return sorted;
+}
+
+uint32_t BackendDTypes(Summation summation, const TransportTraits& traits) {
+  uint32_t allowed = 0;
+  for (int i = 0; i < kNumDTypes; ++i) {
+    const auto dtype = static_cast<DType>(i);
+    const bool half = dtype == DType::kF16 || dtype == DType::kBF16;
+    if (BackendMayAdd(dtype) || (half && summation == Summation::kFastHalves)) {
+      allowed |= 1U << i;
+    }
+  }
+  return summation == Summation::kDeterministic
+             ? 0
+             : allowed & traits.summable_dtypes;
+}
+
+// In a form that does not depend on their order.
+std::string DescribeSubtreeOps(const ReduceOptions& options) {
+  std::string text;
+  ByteWriter exact;  // The text cuts long keys short.
+  for (const SubtreeOp* entry : SortedSubtreeOps(options)) {
+    absl::StrAppend(&text, text.empty() ? "" : " and ",
+                    ReduceOpName(entry->second), " at ",
+                    PathToString(entry->first));
+    for (const Key& key : entry->first) {
+      if (key.text().size() > kMaxQuotedBytes) exact.Text(key.text());
+    }
+  }
+  if (exact.size() > 0)
+    absl::StrAppend(&text, " #", absl::Hex(FingerprintOf(exact.bytes()).low));
+  return text;
+}
+
+}  // namespace
+
+absl::Status CheckReduceOptions(const ReduceOptions& options) {
+  bool known = static_cast<int>(options.op) < kNumReduceOps &&
+               options.missing <= Missing::kSkip &&
+               options.summation <= Summation::kFastHalves;
+  bool has_mean = options.op == ReduceOp::kMean;
+  for (const auto& [path, op] : options.subtree_ops) {
+    known &= static_cast<int>(op) < kNumReduceOps;
+    has_mean |= op == ReduceOp::kMean;
+  }
+  if (!known) {
+    return absl::InvalidArgumentError(
+        "op, missing or summation is none of its enum's values");
+  }
+  if (!options.weight) return absl::OkStatus();
+  if (!std::isfinite(*options.weight) || *options.weight < 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("weight is ", *options.weight,
+                     ", but must be finite and not negative"));
+  }
+  if (!has_mean) return absl::InvalidArgumentError("a weight needs a mean");
+  return absl::OkStatus();
+}
+
+void AddSharedOptions(const ReduceOptions& options, std::optional<int> root,
+                      std::string& text, SharedOptions& shared) {
+  if (options.subtree_ops.empty()) {
+    shared.Add("subtree_ops", 0, "none");
+  } else {
+    text = DescribeSubtreeOps(options);
+    shared.Add("subtree_ops", text);
+  }
+  const bool skips = options.missing == Missing::kSkip;
+  shared.Add("op", static_cast<int>(options.op), ReduceOpName(options.op));
+  shared.Add("missing", skips, skips ? "skip" : "error");
+  shared.Add("summation", static_cast<int>(options.summation),
+             options.summation == Summation::kDefault         ? "default"
+             : options.summation == Summation::kDeterministic ? "deterministic"
+                                                              : "fast halves");
+  shared.Add("root", root.value_or(-1));
+}
+
+absl::StatusOr<std::vector<ReduceOp>> ResolveOps(const Tree& tree,
+                                                 const ReduceOptions& options) {
+  const Structure& structure = TreeAccess::structure(tree);
+  std::vector<ReduceOp> ops(tree.leaves().size(), options.op);
+  const SubtreeOp* previous = nullptr;
+  for (const SubtreeOp* entry : SortedSubtreeOps(options)) {
+    const auto& [path, op] = *entry;
+    if (previous != nullptr && previous->first == path &&
+        previous->second != op) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("subtree_ops has two ops for ", PathToString(path)));
+    }
+    previous = entry;
+    const auto [node, depth] = structure.Descend(path);
+    if (depth == path.size()) {
+      std::fill_n(ops.begin() + structure.nodes()[node].first_leaf,
+                  structure.nodes()[node].num_leaves, op);
+    } else if (options.missing != Missing::kSkip) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("subtree_ops names ", PathToString(path),
+                       ", which is not in the tree"));
+    }
+  }
+  for (LeafRef ref : structure.index().tensors) {
+    if (CanReduce(ref.type.dtype, ops[ref.index])) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("the leaf at ", NameOfLeaf(tree, ref.index), " is ",
+                     DTypeName(ref.type.dtype), ", which has no ",
+                     ReduceOpName(ops[ref.index])));
+  }
+  return ops;
+}
+
+Contributors Contributors::All(const Tree& tree, int ranks) {
+  Contributors contributors = {
+      {std::vector<int>(ranks)},
+      std::vector<uint32_t>(IndexOf(tree).tensors.size())};
+  std::iota(contributors.sets[0].begin(), contributors.sets[0].end(), 0);
+  return contributors;
+}
+
+absl::StatusOr<ReductionSetup> ReductionSetup::Make(
+    const Tree& tree, Contributors contributors, const ReduceOptions& options,
+    const Topology& topology) {
+  TC_ASSIGN_OR_RETURN(std::vector<ReduceOp> ops, ResolveOps(tree, options));
+  std::vector<ReduceTensor> tensors;
+  for (LeafRef ref : IndexOf(tree).tensors) {
+    tensors.push_back({ref.type.dtype, ops[ref.index],
+                       TensorAt(tree, ref).num_elements(),
+                       contributors.set_of_tensor[tensors.size()]});
+  }
+  ReduceLayout layout(std::move(tensors), std::move(contributors.sets),
+                      topology.traits.direct_bytes);
+  StructurePtr structure = Retype(
+      TreeAccess::shared_structure(tree), [&](uint32_t leaf, LeafType type) {
+        const ReduceOp op = ops[leaf];
+        if (type.kind != Leaf::Kind::kTensor)
+          return LeafType{ReducedKind(type.kind, op)};
+        return LeafType{type.kind, ReducedDType(type.dtype, op)};
+      });
+  std::vector<Leaf> leaves(tree.leaves().size());
+  for (LeafRef ref : structure->index().tensors) {
+    TC_ASSIGN_OR_RETURN(
+        leaves[ref.index],
+        Tensor::Spec(ref.type.dtype, TensorAt(tree, ref).shape()));
+  }
+  ResultLayout result(TreeAccess::Make(std::move(structure), std::move(leaves)),
+                      layout.result_offsets);
+  return ReductionSetup{std::move(ops), std::move(layout), std::move(result),
+                        BackendDTypes(options.summation, topology.traits)};
+}
+
+}  // namespace treecomm::internal

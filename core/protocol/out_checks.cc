@@ -1,0 +1,187 @@
+#include "treecomm/core/protocol/out_checks.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "treecomm/core/base/status_macros.h"
+#include "treecomm/core/tensor/overlap.h"
+#include "treecomm/core/tree/align.h"
+#include "treecomm/core/tree/tree_access.h"
+
+namespace treecomm::internal {
+namespace {
+
+std::string NameOfOut(size_t index, size_t count) {
+  return count == 1 ? "out" : absl::StrCat("out[", index, "]");
+}
+
+// Finds overlaps by sweeping over the tensors in the order of their addresses.
+class OverlapCheck {
+ public:
+  OverlapCheck(absl::Span<const Tree> outs,
+               absl::Span<const Tree* const> inputs)
+      : outs_(outs), inputs_(inputs) {}
+
+  absl::Status Run(Location device, bool& in_place) {
+    for (uint32_t i = 0; i < outs_.size(); ++i) {
+      TC_RETURN_IF_ERROR(AddOut(i, device));
+      if (inputs_[i] != nullptr) AddInput(i, device);
+    }
+    std::sort(uses_.begin(), uses_.end(), [](const Use& a, const Use& b) {
+      return a.extent.begin < b.extent.begin;
+    });
+    std::vector<const Use*> open[2];  // Inputs, and outs.
+    for (const Use& use : uses_) {
+      for (int is_out = use.is_out ? 0 : 1; is_out < 2; ++is_out) {
+        std::erase_if(open[is_out], [&](const Use* other) {
+          return other->extent.end <= use.extent.begin;
+        });
+        for (const Use* other : open[is_out]) {
+          TC_RETURN_IF_ERROR(use.is_out ? Compare(use, *other, in_place)
+                                        : Compare(*other, use, in_place));
+        }
+      }
+      open[use.is_out ? 1 : 0].push_back(&use);
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  struct Use {
+    Extent extent;
+    const Tensor* tensor;
+    uint32_t tree;
+    uint32_t leaf;
+    uint32_t position;  // Among its tree's tensors.
+    bool is_out;
+  };
+
+  const Tree& TreeOf(const Use& use) const {
+    return use.is_out ? outs_[use.tree] : *inputs_[use.tree];
+  }
+
+  std::string Name(const Use& use) const {
+    return absl::StrCat(
+        use.is_out ? NameOfOut(use.tree, outs_.size()) : "the input", " at ",
+        NameOfLeaf(TreeOf(use), use.leaf));
+  }
+
+  absl::Status AddOut(uint32_t tree, Location device) {
+    const Tree& out = outs_[tree];
+    if (!out.status().ok()) {
+      return {out.status().code(), absl::StrCat(NameOfOut(tree, outs_.size()),
+                                                ": ", out.status().message())};
+    }
+    uint32_t position = 0;
+    for (LeafRef ref : IndexOf(out).tensors) {
+      const Tensor& tensor = TensorAt(out, ref);
+      const Use use = {ExtentOf(tensor), &tensor,    tree,
+                       ref.index,        position++, true};
+      if (tensor.num_bytes() == 0) continue;
+      std::string problem;
+      if (tensor.location() != device) {
+        problem = absl::StrCat(" is on ", tensor.location().ToString(),
+                               ", but the communicator on ", device.ToString());
+      } else if (tensor.is_read_only()) {
+        problem = " is read-only";
+      } else if (OverlapsItself(tensor)) {
+        problem = " overlaps itself";
+      }
+      if (!problem.empty())
+        return absl::InvalidArgumentError(Name(use) + problem);
+      uses_.push_back(use);
+    }
+    return absl::OkStatus();
+  }
+
+  void AddInput(uint32_t tree, Location device) {
+    uint32_t position = 0;
+    for (LeafRef ref : IndexOf(*inputs_[tree]).tensors) {
+      const Tensor& tensor = TensorAt(*inputs_[tree], ref);
+      if (tensor.num_bytes() > 0 && tensor.location() == device) {
+        uses_.push_back(
+            {ExtentOf(tensor), &tensor, tree, ref.index, position, false});
+      }
+      ++position;
+    }
+  }
+
+  bool HaveOnePath(const Use& out, const Use& input) const {
+    if (out.tree != input.tree) return false;
+    if (IndexOf(TreeOf(out)).out_fingerprint ==
+        IndexOf(TreeOf(input)).out_fingerprint) {
+      return out.position == input.position;
+    }
+    return TreeAccess::structure(TreeOf(out)).PathOfLeaf(out.leaf) ==
+           TreeAccess::structure(TreeOf(input)).PathOfLeaf(input.leaf);
+  }
+
+  absl::Status Compare(const Use& out, const Use& other, bool& in_place) const {
+    if (!other.is_out && IsSameView(*out.tensor, *other.tensor) &&
+        HaveOnePath(out, other)) {
+      in_place = true;
+    } else if (Overlap(*out.tensor, *other.tensor)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(Name(out), " overlaps ", Name(other)));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Span<const Tree> outs_;
+  absl::Span<const Tree* const> inputs_;
+  std::vector<Use> uses_;
+};
+
+bool CanHold(const Tree& out, const Schema& result) {
+  const StructureIndex& out_index = IndexOf(out);
+  const StructureIndex& result_index = IndexOf(result);
+  return out_index.out_fingerprint == result_index.out_fingerprint &&
+         std::equal(out_index.tensors.begin(), out_index.tensors.end(),
+                    result_index.tensors.begin(), [&](LeafRef a, LeafRef b) {
+                      return TensorAt(out, a).shape() ==
+                             TensorAt(result, b).shape();
+                    });
+}
+
+}  // namespace
+
+absl::Status CheckOuts(absl::Span<const Tree> outs,
+                       absl::Span<const Tree* const> inputs, Location device,
+                       bool* in_place) {
+  bool ignored = false;
+  return OverlapCheck(outs, inputs)
+      .Run(device, in_place != nullptr ? *in_place : ignored);
+}
+
+absl::Status CheckOnePerRank(std::string_view what, size_t trees, int ranks) {
+  if (trees == static_cast<size_t>(ranks)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat(what, " has ", trees, " trees for ", ranks, " ranks"));
+}
+
+absl::Status MatchOuts(absl::Span<const Schema> results,
+                       absl::Span<const Tree> outs) {
+  for (size_t i = 0; i < outs.size(); ++i) {
+    if (CanHold(outs[i], results[i])) continue;
+    const Difference difference =
+        FindDifference({outs[i], results[i]}, [](const Leaf& leaf) {
+          return leaf.kind() == Leaf::Kind::kTensor ? leaf.ToString()
+                                                    : "a plain value";
+        }).value_or(Difference{{}, {"another tree", "its own"}});
+    return absl::FailedPreconditionError(absl::StrCat(
+        NameOfOut(i, outs.size()), " does not match the result at ",
+        PathToString(difference.path), ": out has ", difference.facts[0],
+        ", the result has ", difference.facts[1]));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status MatchOwnOut(const Schema& result, const Tree* out) {
+  const absl::Status status = MatchOuts({&result, 1}, OneOrNone(out));
+  return status.ok() ? status : absl::InvalidArgumentError(status.message());
+}
+
+}  // namespace treecomm::internal

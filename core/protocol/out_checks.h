@@ -1,0 +1,49 @@
+// The checks on an `out` tree.
+
+#ifndef TREECOMM_CORE_PROTOCOL_OUT_CHECKS_H_
+#define TREECOMM_CORE_PROTOCOL_OUT_CHECKS_H_
+
+#include <cstddef>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "treecomm/core/tensor/location.h"
+#include "treecomm/core/tree/schema.h"
+#include "treecomm/core/tree/tree.h"
+
+namespace treecomm::internal {
+
+// No trees for null.
+inline absl::Span<const Tree> OneOrNone(const Tree* tree) {
+  return {tree, tree != nullptr ? size_t{1} : size_t{0}};
+}
+
+// What this rank can check alone: that the tensors can be written, are on the
+// device, and overlap nothing. `inputs[i]`, which may be null and must be
+// valid, is the tree whose leaves those of `outs[i]` may be exactly. Sets
+// `in_place`, if given, when one is.
+absl::Status CheckOuts(absl::Span<const Tree> outs,
+                       absl::Span<const Tree* const> inputs, Location device,
+                       bool* in_place = nullptr);
+
+inline absl::Status CheckOut(const Tree* out, const Tree* input,
+                             Location device, bool* in_place = nullptr) {
+  if (out == nullptr) return absl::OkStatus();
+  return CheckOuts({out, 1}, {&input, 1}, device, in_place);
+}
+
+// InvalidArgument unless there is a tree for each rank.
+absl::Status CheckOnePerRank(std::string_view what, size_t trees, int ranks);
+
+// FailedPrecondition, naming the leaf, unless each `out` can hold its result.
+absl::Status MatchOuts(absl::Span<const Schema> results,
+                       absl::Span<const Tree> outs);
+
+// The same where the result follows from this rank's own input, so that the
+// error is InvalidArgument. `out` may be null.
+absl::Status MatchOwnOut(const Schema& result, const Tree* out);
+
+}  // namespace treecomm::internal
+
+#endif  // TREECOMM_CORE_PROTOCOL_OUT_CHECKS_H_
