@@ -4,11 +4,22 @@ load("//tools/build:defs.bzl", "tc_library")
 tc_library(
     name = "backends",
     hdrs = ["world.h"],
-    visibility = ["//visibility:public"],
-    deps = [":world_api"] + select({
+    implementation_deps = select({
         "//:backend_is_mpi": ["//backends/mpi:world"],
         "//:backend_is_nccl": ["//backends/nccl:world"],
         "//:backend_is_sim": ["//sim:world"],
+    }),
+    visibility = ["//visibility:public"],
+    deps = [
+        ":world_api",
+        "//core",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+    ] + select({
+        "//:backend_is_mpi": ["//backends/mpi"],
+        "//:backend_is_nccl": ["//backends/nccl"],
+        "//:backend_is_sim": ["//sim"],
     }),
 )
 

@@ -17,10 +17,10 @@ class Backoff {
  public:
   using Clock = std::chrono::steady_clock;
 
-  // `crowded` says that ranks outnumber cores, so that spinning would keep the
-  // awaited rank from running.
-  explicit Backoff(bool crowded, int64_t bytes = 0)
-      : spin_(crowded ? Clock::duration::zero() : kSpin),
+  // `oversubscribed` says that ranks outnumber cores, so that spinning would
+  // keep the awaited rank from running.
+  explicit Backoff(bool oversubscribed, int64_t bytes = 0)
+      : spin_(oversubscribed ? Clock::duration::zero() : kSpin),
         awake_(spin_ + bytes * kPerByte) {}
 
   void Pause() const {

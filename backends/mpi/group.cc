@@ -7,7 +7,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -16,6 +15,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "absl/types/span.h"
 #include "treecomm/backends/mpi/backoff.h"
 #include "treecomm/backends/mpi/errors.h"
 #include "treecomm/core/base/rank_list.h"
@@ -24,7 +24,7 @@
 namespace treecomm::internal::mpi {
 namespace {
 
-// Looks at a request before the clock is read at all.
+// How often a request is tested before the clock is read at all.
 constexpr int kQuickTests = 32;
 // After a rank has failed, the time left to a call that does not depend on it.
 // That rank may have completed the same call, which should then succeed here.
@@ -36,34 +36,56 @@ constexpr absl::Duration kDrainTime = absl::Seconds(1);
 constexpr int kMaxRanksAllTold = 64;
 // An MPI may send a message of this size by rendezvous, so that the send ends
 // only when the receiver has acknowledged it. By default Open MPI does so from
-// just under 4 KiB in shared memory, and MPICH from just under 8 KiB.
+// just under 4 KiB in shared memory, and MPICH from just under 8 KiB. The MPIs
+// that derive from MPICH have limits of their own.
+#if defined(MPICH) && !defined(I_MPI_VERSION) &&                 \
+    !defined(CRAY_MPICH_VERSION) && !defined(MVAPICH_VERSION) && \
+    !defined(MVAPICH2_VERSION)
+constexpr int kRendezvousBytes = 8000;
+#else
 constexpr int kRendezvousBytes = 4000;
+#endif
+
+constexpr auto kConfirmTag = static_cast<p2p::Tag>(p2p::kNumTags);
+
+int MpiTag(p2p::Address receiver, p2p::Tag tag) {
+  return receiver.id * kTagsPerGroup + static_cast<int>(tag);
+}
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Group>> Group::Create(
-    std::shared_ptr<Channel> channel) {
-  auto group = std::make_shared<Group>(channel);
-  TC_ASSIGN_OR_RETURN(const int id, channel->Add(group));
-  group->address_ = {channel->rank(), id};
+absl::StatusOr<std::shared_ptr<p2p::Channel>> Group::Create(
+    const std::shared_ptr<PrivateComm>& comm) {
+  auto group = std::make_shared<Group>(comm);
+  TC_ASSIGN_OR_RETURN(const int id, comm->Add(group));
+  group->address_ = {comm->rank(), id};
   return group;
 }
 
-Group::Group(std::shared_ptr<Channel> channel) : channel_(std::move(channel)) {}
+Group::Group(std::shared_ptr<PrivateComm> comm) : comm_(std::move(comm)) {}
 
-void Group::SetMembers(std::vector<Address> members) {
-  const std::lock_guard lock(call_mutex_);
-  members_ = std::move(members);
-  rank_ = static_cast<int>(
-      std::ranges::find(members_, address_.rank, &Address::rank) -
-      members_.begin());
+absl::StatusOr<std::shared_ptr<p2p::Channel>> Group::CreateChild() {
+  return Create(comm_);
+}
+
+absl::Status Group::Connect(absl::Span<const p2p::Address> all,
+                            absl::Span<const int> members, const Deadline&) {
+  // Each of them has just sent its address.
+  if (std::ssize(all) == comm_->size()) comm_->ForgetUnresponsiveRanks();
+  const MutexLock lock(call_mutex_);
+  members_.reserve(members.size());
+  for (const int member : members) {
+    if (all[member].rank == address_.rank) rank_ = size();
+    members_.push_back(all[member]);
+  }
   peers_.resize(members_.size());
   peers_in_call_.reserve(members_.size());
-  large_peers_.reserve(members_.size());
+  peers_to_confirm_.reserve(members_.size());
+  return stopped_ ? StopReason() : absl::OkStatus();
 }
 
 absl::Status Group::Call(absl::FunctionRef<absl::Status()> body) {
-  const std::lock_guard lock(call_mutex_);
+  const MutexLock lock(call_mutex_);
   absl::Status status = stopped_ ? StopReason() : body();
   if (status.ok()) {
     for (int peer : peers_in_call_) {
@@ -87,11 +109,11 @@ Group::Posted& Group::NewMessage(int peer, int bytes, bool is_receive,
       Posted{MPI_REQUEST_NULL, peer, bytes, received, is_receive});
 }
 
-void Group::Send(int peer, Lane lane, const std::byte* src, int bytes) {
+void Group::Send(int peer, p2p::Tag tag, const std::byte* src, int bytes) {
   Posted& message = NewMessage(peer, bytes, /*is_receive=*/false, nullptr);
-  const Address to = members_[peer];
-  const int code = MPI_Isend(src, bytes, MPI_BYTE, to.rank, to.Tag(lane),
-                             channel_->comm(), &message.request);
+  const p2p::Address to = members_[peer];
+  const int code = MPI_Isend(src, bytes, MPI_BYTE, to.rank, MpiTag(to, tag),
+                             comm_->handle(), &message.request);
   ++unreceived_;
   if (code != MPI_SUCCESS) [[unlikely]] {
     message.request = MPI_REQUEST_NULL;
@@ -99,12 +121,12 @@ void Group::Send(int peer, Lane lane, const std::byte* src, int bytes) {
   }
 }
 
-void Group::Receive(int peer, Lane lane, std::byte* dst, int bytes,
+void Group::Receive(int peer, p2p::Tag tag, std::byte* dst, int bytes,
                     int* received) {
   Posted& message = NewMessage(peer, bytes, /*is_receive=*/true, received);
   const int code =
-      MPI_Irecv(dst, bytes, MPI_BYTE, members_[peer].rank, address_.Tag(lane),
-                channel_->comm(), &message.request);
+      MPI_Irecv(dst, bytes, MPI_BYTE, members_[peer].rank,
+                MpiTag(address_, tag), comm_->handle(), &message.request);
   if (code != MPI_SUCCESS) [[unlikely]] {
     message.request = MPI_REQUEST_NULL;
     error_.Update(MpiStatus(code, absl::StrCat("a receive from rank ", peer)));
@@ -141,7 +163,7 @@ absl::Status Group::WaitFor(size_t index, const Deadline& deadline) {
   for (int i = 0; i < kQuickTests; ++i) {
     if (Test(posted_[index]) || !error_.ok()) return error_;
   }
-  return WaitPatiently(index, deadline);
+  return WaitWithBackoff(index, deadline);
 }
 
 absl::Status Group::WaitForAll(const Deadline& deadline) {
@@ -152,22 +174,22 @@ absl::Status Group::WaitForAll(const Deadline& deadline) {
   // may come only after this rank has returned.
   const size_t count = posted_.size();
   for (const bool receives : {false, true}) {
-    large_peers_.clear();
+    peers_to_confirm_.clear();
     for (size_t i = count; i-- > 0;) {
       if (posted_[i].is_receive != receives) continue;
       TC_RETURN_IF_ERROR(WaitFor(i, deadline));
       const Posted& message = posted_[i];
       if (message.bytes >= kRendezvousBytes &&
-          !std::exchange(peers_[message.peer].is_large, true)) {
-        large_peers_.push_back(message.peer);
+          !std::exchange(peers_[message.peer].to_confirm, true)) {
+        peers_to_confirm_.push_back(message.peer);
       }
     }
-    for (const int peer : large_peers_) {
-      peers_[peer].is_large = false;
+    for (const int peer : peers_to_confirm_) {
+      peers_[peer].to_confirm = false;
       if (receives) {
-        Receive(peer, Lane::kConfirm, nullptr, 0);
+        Receive(peer, kConfirmTag, nullptr, 0, /*received=*/nullptr);
       } else {
-        Send(peer, Lane::kConfirm, nullptr, 0);
+        Send(peer, kConfirmTag, nullptr, 0);
       }
     }
   }
@@ -179,9 +201,9 @@ absl::Status Group::WaitForAll(const Deadline& deadline) {
   return absl::OkStatus();
 }
 
-absl::Status Group::WaitPatiently(size_t index, const Deadline& deadline) {
+absl::Status Group::WaitWithBackoff(size_t index, const Deadline& deadline) {
   Deadline grace;
-  for (const Backoff backoff(channel_->crowded(), posted_bytes_);;
+  for (const Backoff backoff(comm_->oversubscribed(), posted_bytes_);;
        backoff.Pause()) {
     // Read first, so that a rank that was not running gets a last look.
     const bool late = deadline.Passed();
@@ -199,7 +221,7 @@ absl::Status Group::WaitPatiently(size_t index, const Deadline& deadline) {
     }
     TC_RETURN_IF_ERROR(CheckPeers());
     if (out_of_grace) return PeerFailure();
-    if (has_notices_ && grace.is_never() && !PeerFailure().ok()) {
+    if (has_closed_peers_ && grace.is_never() && !PeerFailure().ok()) {
       grace = Deadline::After(kGrace);
     }
   }
@@ -216,49 +238,50 @@ std::vector<int> Group::AwaitedRanks() {
 }
 
 absl::Status Group::CheckPeers() {
-  TC_RETURN_IF_ERROR(channel_->Poll());
-  if (!has_notices_) return absl::OkStatus();
-  const std::lock_guard lock(news_mutex_);
-  for (const Notice& notice : notices_) {
-    if (notice.sender >= 0 && notice.sender < size() &&
-        peers_[notice.sender].posted > notice.messages) {
-      return Describe(notice);
+  TC_RETURN_IF_ERROR(comm_->Poll());
+  if (!has_closed_peers_) return absl::OkStatus();
+  const MutexLock lock(state_mutex_);
+  for (const CloseMessage& message : closed_peers_) {
+    if (message.sender >= 0 && message.sender < size() &&
+        peers_[message.sender].posted > message.messages) {
+      return Describe(message);
     }
   }
   return absl::OkStatus();
 }
 
-absl::Status Group::Describe(const Notice& notice) {
-  if (notice.cause == absl::StatusCode::kOk) {
-    return absl::AbortedError(
-        absl::StrCat("rank ", notice.sender, " left without making this call"));
+absl::Status Group::Describe(const CloseMessage& message) {
+  if (message.cause == absl::StatusCode::kOk) {
+    return absl::AbortedError(absl::StrCat("rank ", message.sender,
+                                           " left without making this call"));
   }
   // A rank that is missing here too is the same error on both.
   std::vector<int> awaited = AwaitedRanks();
-  for (const Notice& other : notices_) std::erase(awaited, other.sender);
+  for (const CloseMessage& other : closed_peers_)
+    std::erase(awaited, other.sender);
   const bool missing =
-      notice.cause == absl::StatusCode::kDeadlineExceeded && !awaited.empty();
+      message.cause == absl::StatusCode::kDeadlineExceeded && !awaited.empty();
   return absl::Status(
-      missing ? notice.cause : absl::StatusCode::kAborted,
-      absl::StrCat("rank ", notice.sender, " failed: ", notice.reason));
+      missing ? message.cause : absl::StatusCode::kAborted,
+      absl::StrCat("rank ", message.sender, " failed: ", message.reason));
 }
 
 absl::Status Group::PeerFailure() {
-  const std::lock_guard lock(news_mutex_);
-  for (const Notice& notice : notices_) {
-    if (notice.cause != absl::StatusCode::kOk) return Describe(notice);
+  const MutexLock lock(state_mutex_);
+  for (const CloseMessage& message : closed_peers_) {
+    if (message.cause != absl::StatusCode::kOk) return Describe(message);
   }
   return absl::OkStatus();
 }
 
-void Group::Deliver(const Notice& notice) {
-  const std::lock_guard lock(news_mutex_);
-  notices_.push_back(notice);
-  has_notices_ = true;
+void Group::OnPeerClosed(const CloseMessage& message) {
+  const MutexLock lock(state_mutex_);
+  closed_peers_.push_back(message);
+  has_closed_peers_ = true;
 }
 
 void Group::Stop(const absl::Status& reason, absl::StatusCode cause) {
-  const std::lock_guard lock(news_mutex_);
+  const MutexLock lock(state_mutex_);
   if (stopped_) return;
   stop_reason_ = absl::AbortedError(reason.message());
   cause_ = cause;
@@ -266,7 +289,7 @@ void Group::Stop(const absl::Status& reason, absl::StatusCode cause) {
 }
 
 absl::Status Group::StopReason() {
-  const std::lock_guard lock(news_mutex_);
+  const MutexLock lock(state_mutex_);
   return stop_reason_;
 }
 
@@ -274,61 +297,67 @@ void Group::Abort(const absl::Status& reason) {
   Stop(reason, absl::StatusCode::kAborted);
   // A thread that may not call MPI leaves the rest to a blocked call, the next
   // call or Leave.
-  if (channel_->is_thread_safe() || std::this_thread::get_id() == creator_) {
-    const std::lock_guard lock(call_mutex_);
+  if (comm_->is_thread_safe() || std::this_thread::get_id() == creator_) {
+    const MutexLock lock(call_mutex_);
     Close();
   }
 }
 
-void Group::Leave(const absl::Status& why) {
-  Stop(why, absl::StatusCode::kOk);
-  const std::lock_guard lock(call_mutex_);
+void Group::Abandon(std::shared_ptr<const void> memory) {
+  comm_->Keep(address_.id, std::move(memory));
+}
+
+void Group::Leave(const absl::Status& reason) {
+  Stop(reason, absl::StatusCode::kOk);
+  const MutexLock lock(call_mutex_);
   Close();
 }
 
 void Group::Close() {
   if (closed_) return;
   closed_ = true;
-  Channel::Remains remains;
-  remains.notices = WriteNotices();
+  PrivateComm::ClosedGroup closed;
+  closed.close_messages = WriteCloseMessages();
   // A failed call leaves its count of messages in doubt, but only too high.
-  remains.unreceived = unreceived_;
+  closed.unreceived = unreceived_;
 
-  std::vector<int> silent = AwaitedRanks();
+  std::vector<int> unresponsive = AwaitedRanks();
   CancelReceives();
   for (const Posted& message : posted_) {
     if (message.request != MPI_REQUEST_NULL) {
-      remains.requests.push_back(message.request);
+      closed.requests.push_back(message.request);
     }
   }
   {
-    const std::lock_guard lock(news_mutex_);
-    for (const Notice& notice : notices_) std::erase(silent, notice.sender);
+    const MutexLock lock(state_mutex_);
+    for (const CloseMessage& message : closed_peers_)
+      std::erase(unresponsive, message.sender);
   }
-  for (int peer : silent) remains.silent_ranks.push_back(members_[peer].rank);
-  channel_->Remove(address_.id, std::move(remains));
+  for (int peer : unresponsive)
+    closed.unresponsive_ranks.push_back(members_[peer].rank);
+  comm_->Remove(address_.id, std::move(closed));
 }
 
-std::vector<Notice> Group::WriteNotices() {
-  Notice notice = {};
-  notice.sender = rank_;
+std::vector<CloseMessage> Group::WriteCloseMessages() {
+  CloseMessage message = {};
+  message.sender = rank_;
   {
-    const std::lock_guard lock(news_mutex_);
-    notice.cause = cause_;
-    stop_reason_.message().copy(notice.reason, sizeof(notice.reason) - 1);
+    const MutexLock lock(state_mutex_);
+    message.cause = cause_;
+    stop_reason_.message().copy(message.reason, sizeof(message.reason) - 1);
   }
-  std::vector<Notice> notices;
+  std::vector<CloseMessage> messages;
   for (int peer = 0; peer < size(); ++peer) {
     const auto distance = static_cast<unsigned>(rank_ - peer + size()) % size();
     if (distance == 0) continue;
     if (size() <= kMaxRanksAllTold || peers_[peer].posted > 0 ||
         std::has_single_bit(distance)) {
-      notice.to = members_[peer];
-      notice.messages = peers_[peer].completed;
-      notices.push_back(notice);
+      message.to = members_[peer];
+      message.messages = peers_[peer].completed;
+      messages.push_back(message);
     }
   }
-  return notices;
+  return messages;
 }
 
 void Group::CancelReceives() {
@@ -338,7 +367,7 @@ void Group::CancelReceives() {
     }
   }
   const Deadline deadline = Deadline::After(kDrainTime);
-  const Backoff backoff(channel_->crowded(), posted_bytes_);
+  const Backoff backoff(comm_->oversubscribed(), posted_bytes_);
   for (Posted& message : posted_) {
     while (message.is_receive && !Test(message) && !deadline.Passed()) {
       backoff.Pause();

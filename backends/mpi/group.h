@@ -1,13 +1,8 @@
-// One rank's end of a group of ranks: it posts messages, waits for them until a
-// deadline, and ends cleanly whatever goes wrong.
+// The p2p::Channel on MPI: one rank's end of a group of ranks. It uses
+// nonblocking sends and receives alone, which unlike MPI's collectives can be
+// given up when a deadline passes.
 //
-//   absl::Status status = group->Call([&] {
-//     group->Receive(left, Lane::kPairwise, in, bytes);
-//     group->Send(right, Lane::kPairwise, out, bytes);
-//     return group->WaitForAll(deadline);
-//   });
-//
-// An end that closes sends the others a Notice, from which each can tell
+// An end that closes sends the others a CloseMessage, from which each can tell
 // whether its own call can still finish.
 
 #ifndef TREECOMM_BACKENDS_MPI_GROUP_H_
@@ -19,56 +14,54 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <thread>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "treecomm/backends/mpi/channel.h"
-#include "treecomm/backends/mpi/router.h"
+#include "absl/types/span.h"
+#include "treecomm/backends/mpi/private_comm.h"
+#include "treecomm/backends/p2p/channel.h"
 #include "treecomm/core/backend/call_info.h"
+#include "treecomm/core/base/mutex.h"
 
 namespace treecomm::internal::mpi {
 
-class Group final : public Channel::Member {
+class Group final : public PrivateComm::Member {
  public:
   // An end that has an address, but no members yet.
-  static absl::StatusOr<std::shared_ptr<Group>> Create(
-      std::shared_ptr<Channel> channel);
-  explicit Group(std::shared_ptr<Channel> channel);
+  static absl::StatusOr<std::shared_ptr<p2p::Channel>> Create(
+      const std::shared_ptr<PrivateComm>& comm);
+  explicit Group(std::shared_ptr<PrivateComm> comm);
 
-  // Called once, before any Call. `members` includes this end.
-  void SetMembers(std::vector<Address> members);
+  p2p::Address address() const override { return address_; }
+  int rank() const override { return rank_; }
+  int size() const override { return static_cast<int>(members_.size()); }
+  bool allows_any_thread() const override { return comm_->is_thread_safe(); }
 
-  const std::shared_ptr<Channel>& channel() const { return channel_; }
-  Address address() const { return address_; }
-  int rank() const { return rank_; }
-  int size() const { return static_cast<int>(members_.size()); }
+  absl::StatusOr<std::shared_ptr<p2p::Channel>> CreateChild() override;
+  absl::Status Connect(absl::Span<const p2p::Address> all,
+                       absl::Span<const int> members,
+                       const Deadline& deadline) override;
 
-  // Runs `body`, which posts messages and waits for all of them. An error
-  // closes the group.
-  absl::Status Call(absl::FunctionRef<absl::Status()> body);
+  absl::Status Call(absl::FunctionRef<absl::Status()> body) override;
+  void Send(int peer, p2p::Tag tag, const std::byte* src, int bytes) override
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(call_mutex_);
+  void Receive(int peer, p2p::Tag tag, std::byte* dst, int bytes,
+               int* received) override
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(call_mutex_);
+  absl::Status WaitFor(size_t index, const Deadline& deadline) override
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(call_mutex_);
+  absl::Status WaitForAll(const Deadline& deadline) override
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(call_mutex_);
+  absl::Status CheckPeers() override ABSL_EXCLUSIVE_LOCKS_REQUIRED(call_mutex_);
 
-  // For the body of a Call. An error in posting shows at the next wait. A
-  // receive is an error unless it gets `bytes`, or with `received` at most
-  // that.
-  void Send(int peer, Lane lane, const std::byte* src, int bytes);
-  void Receive(int peer, Lane lane, std::byte* dst, int bytes,
-               int* received = nullptr);
-  // `index` counts the messages posted since the last WaitForAll.
-  absl::Status WaitFor(size_t index, const Deadline& deadline);
-  // Afterwards no peer needs this rank to call MPI again.
-  absl::Status WaitForAll(const Deadline& deadline);
-  // An error if a rank has closed its end without completing this call. A rank
-  // that comes late would not notice: what it needs may be waiting for it.
-  absl::Status CheckPeers();
-
-  // From any thread.
-  void Abort(const absl::Status& reason);
-  void Leave(const absl::Status& why) override;
-  void Deliver(const Notice& notice) override;
+  void Abort(const absl::Status& reason) override;
+  void Abandon(std::shared_ptr<const void> memory) override;
+  // These two also from any thread.
+  void Leave(const absl::Status& reason) override;
+  void OnPeerClosed(const CloseMessage& message) override;
 
  private:
   struct Posted {
@@ -80,52 +73,58 @@ class Group final : public Channel::Member {
   };
 
   struct Peer {
-    int64_t posted = 0;     // Messages, both ways.
-    int64_t completed = 0;  // Those of them in calls that succeeded.
-    bool is_large = false;  // Whether it is in `large_peers_`.
+    int64_t posted = 0;       // Messages, both ways.
+    int64_t completed = 0;    // Those of them in calls that succeeded.
+    bool to_confirm = false;  // Whether it is in `peers_to_confirm_`.
   };
 
-  Posted& NewMessage(int peer, int bytes, bool is_receive, int* received);
+  Posted& NewMessage(int peer, int bytes, bool is_receive, int* received)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(call_mutex_);
   // Whether the message has ended. Sets `error_` if it ended badly.
-  bool Test(Posted& message);
-  absl::Status WaitPatiently(size_t index, const Deadline& deadline);
+  bool Test(Posted& message) ABSL_EXCLUSIVE_LOCKS_REQUIRED(call_mutex_);
+  absl::Status WaitWithBackoff(size_t index, const Deadline& deadline)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(call_mutex_);
   // The ranks with which a message is unfinished, in order.
-  std::vector<int> AwaitedRanks();
-  // What a call reports when `notice` ends it. Needs `news_mutex_`.
-  absl::Status Describe(const Notice& notice);
+  std::vector<int> AwaitedRanks() ABSL_EXCLUSIVE_LOCKS_REQUIRED(call_mutex_);
+  // What a call reports when `message` ends it.
+  absl::Status Describe(const CloseMessage& message)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(call_mutex_, state_mutex_);
   // The same if any rank has failed, and else OK.
-  absl::Status PeerFailure();
+  absl::Status PeerFailure() ABSL_EXCLUSIVE_LOCKS_REQUIRED(call_mutex_);
 
   // Makes this and later calls fail. The first reason stays.
   void Stop(const absl::Status& reason, absl::StatusCode cause);
   absl::Status StopReason();
-  // Tells the other ranks, and cancels what it can. Needs `call_mutex_`.
-  void Close();
-  std::vector<Notice> WriteNotices();
-  void CancelReceives();
+  // Tells the other ranks, and cancels what it can.
+  void Close() ABSL_EXCLUSIVE_LOCKS_REQUIRED(call_mutex_);
+  std::vector<CloseMessage> WriteCloseMessages()
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(call_mutex_);
+  void CancelReceives() ABSL_EXCLUSIVE_LOCKS_REQUIRED(call_mutex_);
 
-  const std::shared_ptr<Channel> channel_;
+  const std::shared_ptr<PrivateComm> comm_;
   const std::thread::id creator_ = std::this_thread::get_id();
-  Address address_ = {};
+  p2p::Address address_ = {};
   int rank_ = 0;
-  std::vector<Address> members_;
+  std::vector<p2p::Address> members_;
 
-  std::mutex call_mutex_;  // Held for a whole call.
-  std::vector<Peer> peers_;
-  std::vector<int> peers_in_call_;
-  std::vector<int> large_peers_;  // Those that WaitForAll confirms with.
-  std::vector<Posted> posted_;
-  int64_t posted_bytes_ = 0;
-  int64_t unreceived_ = 0;  // Sends less receives.
-  absl::Status error_;
-  bool closed_ = false;
+  absl::Mutex call_mutex_;  // Held for a whole call.
+  std::vector<Peer> peers_ ABSL_GUARDED_BY(call_mutex_);
+  std::vector<int> peers_in_call_ ABSL_GUARDED_BY(call_mutex_);
+  std::vector<int> peers_to_confirm_ ABSL_GUARDED_BY(call_mutex_);
+  std::vector<Posted> posted_ ABSL_GUARDED_BY(call_mutex_);
+  int64_t posted_bytes_ ABSL_GUARDED_BY(call_mutex_) = 0;
+  // Sends less receives.
+  int64_t unreceived_ ABSL_GUARDED_BY(call_mutex_) = 0;
+  absl::Status error_ ABSL_GUARDED_BY(call_mutex_);
+  bool closed_ ABSL_GUARDED_BY(call_mutex_) = false;
 
-  std::mutex news_mutex_;  // For what other threads have to say.
+  // For what other threads change during a call.
+  absl::Mutex state_mutex_ ABSL_ACQUIRED_AFTER(call_mutex_);
   std::atomic<bool> stopped_ = false;
-  std::atomic<bool> has_notices_ = false;
-  absl::Status stop_reason_;
-  absl::StatusCode cause_ = absl::StatusCode::kOk;
-  std::vector<Notice> notices_;
+  std::atomic<bool> has_closed_peers_ = false;
+  absl::Status stop_reason_ ABSL_GUARDED_BY(state_mutex_);
+  absl::StatusCode cause_ ABSL_GUARDED_BY(state_mutex_) = absl::StatusCode::kOk;
+  std::vector<CloseMessage> closed_peers_ ABSL_GUARDED_BY(state_mutex_);
 };
 
 }  // namespace treecomm::internal::mpi

@@ -90,7 +90,7 @@ class MpiWorld final : public World {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<World>> OpenMpiWorld(const Tuning& tuning) {
+absl::StatusOr<std::unique_ptr<World>> OpenMpiWorld(const p2p::Tuning& tuning) {
   TC_ASSIGN_OR_RETURN(
       std::unique_ptr<Transport> all,
       CreateTransport(MPI_COMM_WORLD, CommunicatorOptions().timeout, tuning));

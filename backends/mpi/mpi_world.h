@@ -6,13 +6,14 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "treecomm/backends/mpi/tuning.h"
+#include "treecomm/backends/p2p/tuning.h"
 #include "treecomm/backends/world.h"
 
 namespace treecomm::internal::mpi {
 
 // OpenWorld under a name of its own, for programs that have several backends.
-absl::StatusOr<std::unique_ptr<World>> OpenMpiWorld(const Tuning& tuning = {});
+absl::StatusOr<std::unique_ptr<World>> OpenMpiWorld(
+    const p2p::Tuning& tuning = {});
 
 }  // namespace treecomm::internal::mpi
 

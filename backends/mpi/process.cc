@@ -7,7 +7,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -15,19 +14,21 @@
 #include "absl/time/time.h"
 #include "treecomm/backends/mpi/backoff.h"
 #include "treecomm/backends/mpi/errors.h"
+#include "treecomm/core/base/mutex.h"
 #include "treecomm/core/base/status_macros.h"
 
 namespace treecomm::internal::mpi {
 namespace {
 
-// How long a process that is ending waits for a rank that already let it down.
-constexpr absl::Duration kPatience = absl::Seconds(5);
+// How long a process that is ending waits for a rank that has stopped
+// answering.
+constexpr absl::Duration kWaitAtExit = absl::Seconds(5);
 
 struct Process {
-  std::mutex mutex;
-  bool started = false;
+  absl::Mutex mutex;
+  bool started ABSL_GUARDED_BY(mutex) = false;
   pid_t id = getpid();
-  std::vector<std::shared_ptr<Channel>> channels;
+  std::vector<std::shared_ptr<PrivateComm>> duplicates ABSL_GUARDED_BY(mutex);
 };
 
 Process& ThisProcess() {
@@ -41,25 +42,27 @@ bool IsFinalized() {
   return finalized != 0;
 }
 
-void DropClosedChannels(Process& process) {
-  std::erase_if(process.channels,
-                [](const auto& channel) { return channel->TryToClose(); });
+void DropClosedDuplicates(Process& process)
+    ABSL_EXCLUSIVE_LOCKS_REQUIRED(process.mutex) {
+  std::erase_if(process.duplicates,
+                [](const auto& duplicate) { return duplicate->TryToClose(); });
 }
 
 // Waits for the other ranks to do the same, as MPI_Finalize would. False if one
 // of them seems to be lost.
-bool CloseChannels() {
+bool CloseDuplicates() {
   Process& process = ThisProcess();
-  const std::lock_guard lock(process.mutex);
-  for (const auto& channel : process.channels) {
-    channel->LeaveAll(absl::AbortedError("MPI has been finalized"));
+  const MutexLock lock(process.mutex);
+  for (const auto& duplicate : process.duplicates) {
+    duplicate->LeaveAll(absl::AbortedError("MPI has been finalized"));
   }
-  const Deadline deadline = Deadline::After(kPatience);
-  for (const Backoff backoff(/*crowded=*/true);; backoff.Pause()) {
-    DropClosedChannels(process);
-    if (process.channels.empty()) return true;
+  const Deadline deadline = Deadline::After(kWaitAtExit);
+  for (const Backoff backoff(/*oversubscribed=*/true);; backoff.Pause()) {
+    DropClosedDuplicates(process);
+    if (process.duplicates.empty()) return true;
     if (deadline.Passed() &&
-        std::ranges::any_of(process.channels, &Channel::HasSilentRanks)) {
+        std::ranges::any_of(process.duplicates,
+                            &PrivateComm::HasUnresponsiveRanks)) {
       return false;
     }
   }
@@ -67,7 +70,7 @@ bool CloseChannels() {
 
 // MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF.
 int OnFinalize(MPI_Comm, int, void*, void*) {
-  if (!CloseChannels()) {
+  if (!CloseDuplicates()) {
     std::fputs(
         "treecomm: a rank does not answer, so MPI_Finalize may never return\n",
         stderr);
@@ -78,7 +81,7 @@ int OnFinalize(MPI_Comm, int, void*, void*) {
 void OnExit() {
   // A forked child has no part in the job.
   if (getpid() != ThisProcess().id || IsFinalized()) return;
-  if (CloseChannels()) {
+  if (CloseDuplicates()) {
     MPI_Finalize();
     return;
   }
@@ -97,7 +100,7 @@ absl::Status Start() {
         "MPI has been finalized, and cannot start again");
   }
   Process& process = ThisProcess();
-  const std::lock_guard lock(process.mutex);
+  const MutexLock lock(process.mutex);
   if (process.started) return absl::OkStatus();
 
   int initialized = 0;
@@ -120,8 +123,8 @@ absl::Status Start() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::shared_ptr<Channel>> OpenChannel(MPI_Comm comm,
-                                                     const Deadline& deadline) {
+absl::StatusOr<std::shared_ptr<PrivateComm>> OpenPrivateComm(
+    MPI_Comm comm, const Deadline& deadline) {
   if (comm == MPI_COMM_NULL) {
     return absl::InvalidArgumentError("the MPI communicator is MPI_COMM_NULL");
   }
@@ -134,14 +137,14 @@ absl::StatusOr<std::shared_ptr<Channel>> OpenChannel(MPI_Comm comm,
         "the MPI communicator is an intercommunicator; merge it first");
   }
 
-  auto channel = std::make_shared<Channel>();
-  absl::Status status = channel->Duplicate(comm, deadline);
+  auto duplicate = std::make_shared<PrivateComm>();
+  absl::Status status = duplicate->Duplicate(comm, deadline);
   Process& process = ThisProcess();
-  const std::lock_guard lock(process.mutex);
-  DropClosedChannels(process);
-  process.channels.push_back(channel);
+  const MutexLock lock(process.mutex);
+  DropClosedDuplicates(process);
+  process.duplicates.push_back(duplicate);
   if (!status.ok()) return status;
-  return channel;
+  return duplicate;
 }
 
 }  // namespace treecomm::internal::mpi

@@ -1,4 +1,5 @@
-// MPI's start and end in this process, and the channels that are open between.
+// MPI's start and end in this process, and the duplicates that are open
+// between.
 
 #ifndef TREECOMM_BACKENDS_MPI_PROCESS_H_
 #define TREECOMM_BACKENDS_MPI_PROCESS_H_
@@ -9,7 +10,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "treecomm/backends/mpi/channel.h"
+#include "treecomm/backends/mpi/private_comm.h"
 #include "treecomm/core/backend/call_info.h"
 
 namespace treecomm::internal::mpi {
@@ -19,8 +20,8 @@ namespace treecomm::internal::mpi {
 absl::Status Start();
 
 // Collective over `comm`. Calls Start.
-absl::StatusOr<std::shared_ptr<Channel>> OpenChannel(MPI_Comm comm,
-                                                     const Deadline& deadline);
+absl::StatusOr<std::shared_ptr<PrivateComm>> OpenPrivateComm(
+    MPI_Comm comm, const Deadline& deadline);
 
 }  // namespace treecomm::internal::mpi
 

@@ -8,6 +8,7 @@ tc_binary(
     srcs = ["transport_test.cc"],
     deps = [
         "//backends/mpi:transport",
+        "//backends/p2p",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/strings",
         "@abseil-cpp//absl/time",
@@ -47,6 +48,26 @@ mpi_test(
     name = "progress_few_buffers_test",
     args = ["--few_buffers"],
     program = ":progress",
+    ranks = 3,
+    tags = ["nosan"],
+)
+
+tc_binary(
+    name = "threads",
+    srcs = ["threads_test.cc"],
+    deps = [
+        "//backends/mpi:transport",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/time",
+        "@googletest//:gtest",
+        "@googletest//:gtest_main",
+        "@local_mpi//:mpi",
+    ],
+)
+
+mpi_test(
+    name = "threads_test",
+    program = ":threads",
     ranks = 3,
     tags = ["nosan"],
 )

@@ -53,6 +53,8 @@ expect_failure 'dropping out' "$job" kill
 expect_failure 'ABORTED: rank [01]: .*rank 2 left' "$job" return
 expect_failure 'ABORTED: .*rank 2 left' "$job" exit
 # As under a launcher that MPI does not know.
+provider=shm
+[[ $(uname) != Darwin ]] || provider=tcp
 expect_failure 'WORLD_SIZE is 2, but MPI sees one process' \
-  env WORLD_SIZE=2 UCX_TLS=self,sm FI_PROVIDER=shm "$program"
+  env WORLD_SIZE=2 UCX_TLS=self,sm FI_PROVIDER="$provider" FI_TCP_IFACE=lo0 "$program"
 exit "$failed"

@@ -108,6 +108,17 @@ TEST(MpiProgress, BroadcastThatFitsInTheSlot) {
       1000, [&](Communicator& comm) { return Broadcast(comm, tree).status(); });
 }
 
+TEST(MpiProgress, SlotsAroundTheLimitsOfEagerMessages) {
+  for (const int64_t first : {3800, 7800}) {
+    int64_t turn = 0;
+    ExpectEveryTurnEnds(600, [&](Communicator& comm) {
+      const int64_t bytes = first + turn++;
+      return Broadcast(comm, Tensor::Zeros(DType::kU8, {bytes}).value())
+          .status();
+    });
+  }
+}
+
 // Each rank's send ends only when the next rank receives.
 TEST(MpiProgress, RingOfSendRecv) {
   const Tree tree = Matrices(100, 32);

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <string>
 #include <thread>
@@ -19,13 +18,14 @@
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "gtest/gtest.h"
-#include "treecomm/backends/mpi/router.h"
+#include "treecomm/backends/p2p/tuning.h"
 
 namespace treecomm::internal::mpi {
 namespace {
 
 using Data = std::vector<std::byte>;
 using Kind = Transfer::Kind;
+using p2p::Tuning;
 
 constexpr Tuning kTiny = {.chunk_bytes = 1000,
                           .segment_bytes = 700,
@@ -151,42 +151,8 @@ TEST(MpiTransport, MovesSlotsAndBatchesOnEverySizeOfGroup) {
   }
 }
 
-TEST(MpiRouter, CutsAMessageOfMoreThanAnIntAndBoundsTheRootsWork) {
-  constexpr int64_t kBytes = (int64_t{5} << 30) + 3;
-  // Never touched, so it takes no memory.
-  const std::unique_ptr<std::byte[]> memory(new std::byte[kBytes]);
-  const struct {
-    Kind kind;
-    int rank, size, peer;
-    size_t neighbours;
-  } cases[] = {
-      {Kind::kSend, 0, 2, 1, 1},         {Kind::kRecv, 1, 2, 0, 1},
-      {Kind::kBroadcast, 0, 2, 0, 1},    {Kind::kBroadcast, 1, 2, 0, 1},
-      {Kind::kBroadcast, 0, 1000, 0, 2}, {Kind::kBroadcast, 1, 1000, 0, 3}};
-  for (const auto& [kind, rank, size, peer, neighbours] : cases) {
-    Router router(rank, size, Tuning());
-    const Transfer transfer = {.kind = kind,
-                               .peer = peer,
-                               .bytes = kBytes,
-                               .src = rank == 0 ? memory.get() : nullptr,
-                               .dst = rank == 0 ? nullptr : memory.get()};
-    ASSERT_TRUE(router.Route({transfer}).ok());
-    std::map<int, int64_t> moved;  // By neighbour.
-    for (const Wave& wave : router.waves()) {
-      EXPECT_LE(std::ssize(wave.relays), 2 * Tuning().window);
-      for (const auto* messages : {&wave.receives, &wave.sends, &wave.relays}) {
-        for (const Message& message : *messages) {
-          const std::byte* start =
-              messages == &wave.receives ? message.dst : message.src;
-          ASSERT_EQ(start - memory.get(), moved[message.peer]);
-          ASSERT_GT(message.bytes, 0);
-          moved[message.peer] += message.bytes;
-        }
-      }
-    }
-    EXPECT_EQ(moved.size(), neighbours);
-    for (const auto& [neighbour, bytes] : moved) EXPECT_EQ(bytes, kBytes);
-  }
+TEST(MpiTransport, HasNoWorkerBelowThreadMultiple) {
+  EXPECT_EQ(Open()->CreateWorker(), nullptr);
 }
 
 TEST(MpiTransport, WorksOnADuplicateOfTheCallersCommunicator) {

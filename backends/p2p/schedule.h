@@ -1,12 +1,11 @@
-// Turns a batch of transfers into one rank's sends and receives. It does not
-// call MPI.
+// Turns a batch of transfers into one rank's sends and receives.
 //
 // A broadcast goes straight from its root to every rank if there are few, or if
 // many roots share the work, as in a gather. Otherwise it is relayed down a
 // tree, in segments.
 
-#ifndef TREECOMM_BACKENDS_MPI_ROUTER_H_
-#define TREECOMM_BACKENDS_MPI_ROUTER_H_
+#ifndef TREECOMM_BACKENDS_P2P_SCHEDULE_H_
+#define TREECOMM_BACKENDS_P2P_SCHEDULE_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -14,14 +13,11 @@
 
 #include "absl/status/status.h"
 #include "absl/types/span.h"
-#include "treecomm/backends/mpi/tuning.h"
+#include "treecomm/backends/p2p/channel.h"
+#include "treecomm/backends/p2p/tuning.h"
 #include "treecomm/core/backend/transport.h"
 
-namespace treecomm::internal::mpi {
-
-// Between two ranks, the messages of one lane meet in order.
-enum class Lane : uint8_t { kSlots, kPairwise, kFanOut, kRelay, kConfirm };
-inline constexpr int kNumLanes = 5;
+namespace treecomm::internal::p2p {
 
 struct Message {
   static constexpr int kNone = -1;
@@ -32,7 +28,7 @@ struct Message {
   int peer;
   // The receive of this wave that brings what a send passes on.
   int after;
-  Lane lane;
+  Tag tag;
 };
 
 // Messages that are under way together. Both ends put a message in the wave of
@@ -44,12 +40,13 @@ struct Wave {
   std::vector<Message> relays;
 };
 
-class Router {
+class Schedule {
  public:
-  Router(int rank, int size, const Tuning& tuning);
+  Schedule(int rank, int size, const Tuning& tuning);
 
   // Replaces `waves`. Allocates only for a batch larger than any before.
-  absl::Status Route(absl::Span<const Transfer> batch);
+  // `pairwise_tag` is for the batch's sends and receives.
+  absl::Status Build(absl::Span<const Transfer> batch, Tag pairwise_tag);
   absl::Span<const Wave> waves() const { return {waves_.data(), num_waves_}; }
 
  private:
@@ -60,9 +57,9 @@ class Router {
     int64_t broadcast_bytes = 0;
   };
 
-  // The wave of a lane's next message, which `count` counts.
+  // The wave of the next message in a sequence that has had `count` so far.
   Wave& NextWave(int64_t& count);
-  void AddPairwise(const Transfer& transfer);
+  void AddPairwise(const Transfer& transfer, Tag tag);
   void AddFanOut(const Transfer& transfer, int64_t& count);
   void AddRelayed(const Transfer& transfer, int64_t& count);
 
@@ -74,6 +71,6 @@ class Router {
   size_t num_waves_ = 0;
 };
 
-}  // namespace treecomm::internal::mpi
+}  // namespace treecomm::internal::p2p
 
-#endif  // TREECOMM_BACKENDS_MPI_ROUTER_H_
+#endif  // TREECOMM_BACKENDS_P2P_SCHEDULE_H_

@@ -1,4 +1,4 @@
-#include "treecomm/backends/mpi/router.h"
+#include "treecomm/backends/p2p/schedule.h"
 
 #include <algorithm>
 #include <cstddef>
@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 
-namespace treecomm::internal::mpi {
+namespace treecomm::internal::p2p {
 namespace {
 
 using Kind = Transfer::Kind;
@@ -22,29 +22,30 @@ void ForEachPiece(int64_t bytes, int piece_bytes, Function function) {
   }
 }
 
-Message SendOf(const std::byte* src, int bytes, int peer, Lane lane,
+Message SendOf(const std::byte* src, int bytes, int peer, Tag tag,
                int after = Message::kNone) {
-  return {src, nullptr, bytes, peer, after, lane};
+  return {src, nullptr, bytes, peer, after, tag};
 }
 
-Message ReceiveOf(std::byte* dst, int bytes, int peer, Lane lane) {
-  return {nullptr, dst, bytes, peer, Message::kNone, lane};
+Message ReceiveOf(std::byte* dst, int bytes, int peer, Tag tag) {
+  return {nullptr, dst, bytes, peer, Message::kNone, tag};
 }
 
 }  // namespace
 
-Router::Router(int rank, int size, const Tuning& tuning)
+Schedule::Schedule(int rank, int size, const Tuning& tuning)
     : rank_(rank), size_(size), tuning_(tuning), peers_(size), waves_(1) {
   waves_[0].receives.reserve(size);
   waves_[0].sends.reserve(size);
 }
 
-absl::Status Router::Route(absl::Span<const Transfer> batch) {
+absl::Status Schedule::Build(absl::Span<const Transfer> batch,
+                             Tag pairwise_tag) {
   num_waves_ = 0;
   for (const Transfer& transfer : batch) {
     if (transfer.kind > Kind::kBroadcast) {
       return absl::AbortedError(
-          "the MPI transport takes only sends, receives and broadcasts");
+          "this transport takes only sends, receives and broadcasts");
     }
     if (transfer.peer < 0 || transfer.peer >= size_) {
       return absl::AbortedError(absl::StrCat(
@@ -63,7 +64,7 @@ absl::Status Router::Route(absl::Span<const Transfer> batch) {
   int64_t relayed = 0;
   for (const Transfer& transfer : batch) {
     if (transfer.kind != Kind::kBroadcast) {
-      AddPairwise(transfer);
+      AddPairwise(transfer, pairwise_tag);
     } else if (peers_[transfer.peer].broadcast_bytes * (size_ - 1) <=
                broadcast_bytes * tuning_.branches) {
       // The root then sends no more than a rank may have to relay.
@@ -75,7 +76,7 @@ absl::Status Router::Route(absl::Span<const Transfer> batch) {
   return absl::OkStatus();
 }
 
-Wave& Router::NextWave(int64_t& count) {
+Wave& Schedule::NextWave(int64_t& count) {
   const size_t index = count < tuning_.window ? 0 : count / tuning_.window;
   ++count;
   if (index == num_waves_) {
@@ -88,28 +89,26 @@ Wave& Router::NextWave(int64_t& count) {
   return waves_[index];
 }
 
-void Router::AddPairwise(const Transfer& transfer) {
+void Schedule::AddPairwise(const Transfer& transfer, Tag tag) {
   const int peer = transfer.peer;
   ForEachPiece(transfer.bytes, tuning_.chunk_bytes, [&](int64_t at, int bytes) {
     if (transfer.kind == Kind::kSend) {
       NextWave(peers_[peer].sends)
-          .sends.push_back(
-              SendOf(transfer.src + at, bytes, peer, Lane::kPairwise));
+          .sends.push_back(SendOf(transfer.src + at, bytes, peer, tag));
     } else {
       NextWave(peers_[peer].receives)
-          .receives.push_back(
-              ReceiveOf(transfer.dst + at, bytes, peer, Lane::kPairwise));
+          .receives.push_back(ReceiveOf(transfer.dst + at, bytes, peer, tag));
     }
   });
 }
 
-void Router::AddFanOut(const Transfer& transfer, int64_t& count) {
+void Schedule::AddFanOut(const Transfer& transfer, int64_t& count) {
   const int root = transfer.peer;
   ForEachPiece(transfer.bytes, tuning_.chunk_bytes, [&](int64_t at, int bytes) {
     Wave& wave = NextWave(count);
     if (root != rank_) {
       wave.receives.push_back(
-          ReceiveOf(transfer.dst + at, bytes, root, Lane::kFanOut));
+          ReceiveOf(transfer.dst + at, bytes, root, Tag::kFanOut));
       return;
     }
     // Each root starts at its own neighbour, so that no rank is everyone's
@@ -117,12 +116,12 @@ void Router::AddFanOut(const Transfer& transfer, int64_t& count) {
     for (int peer = root + 1; peer < root + size_; ++peer) {
       wave.sends.push_back(SendOf(transfer.src + at, bytes,
                                   peer < size_ ? peer : peer - size_,
-                                  Lane::kFanOut));
+                                  Tag::kFanOut));
     }
   });
 }
 
-void Router::AddRelayed(const Transfer& transfer, int64_t& count) {
+void Schedule::AddRelayed(const Transfer& transfer, int64_t& count) {
   // Places in the tree count from the root, level by level.
   const int root = transfer.peer;
   const int place = (rank_ - root + size_) % size_;
@@ -137,13 +136,13 @@ void Router::AddRelayed(const Transfer& transfer, int64_t& count) {
         if (place != 0) {
           after = static_cast<int>(wave.receives.size());
           wave.receives.push_back(
-              ReceiveOf(transfer.dst + at, bytes, parent, Lane::kRelay));
+              ReceiveOf(transfer.dst + at, bytes, parent, Tag::kRelay));
         }
         for (int child = first_child; child < end_child; ++child) {
           wave.relays.push_back(SendOf(data + at, bytes, (root + child) % size_,
-                                       Lane::kRelay, after));
+                                       Tag::kRelay, after));
         }
       });
 }
 
-}  // namespace treecomm::internal::mpi
+}  // namespace treecomm::internal::p2p

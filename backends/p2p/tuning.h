@@ -1,13 +1,13 @@
-// The sizes at which the MPI transport changes its method. They are equal on
-// all ranks. Tests shrink them, so that a few processes and small trees take
-// the paths of a large job.
+// The sizes at which the transport changes its method. They are equal on all
+// ranks, and the defaults suit MPI. Tests shrink them, so that a few ranks and
+// small trees take the paths of a large job.
 
-#ifndef TREECOMM_BACKENDS_MPI_TUNING_H_
-#define TREECOMM_BACKENDS_MPI_TUNING_H_
+#ifndef TREECOMM_BACKENDS_P2P_TUNING_H_
+#define TREECOMM_BACKENDS_P2P_TUNING_H_
 
 #include <cstdint>
 
-namespace treecomm::internal::mpi {
+namespace treecomm::internal::p2p {
 
 struct Tuning {
   // The longest message. MPI counts bytes in an int.
@@ -27,6 +27,6 @@ struct Tuning {
   int64_t direct_bytes = 32 << 10;
 };
 
-}  // namespace treecomm::internal::mpi
+}  // namespace treecomm::internal::p2p
 
-#endif  // TREECOMM_BACKENDS_MPI_TUNING_H_
+#endif  // TREECOMM_BACKENDS_P2P_TUNING_H_

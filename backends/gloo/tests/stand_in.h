@@ -1,0 +1,29 @@
+// A GlooLibrary for ranks that are threads, with the rules of Gloo's TCP
+// transport:
+//
+// - A send moves only once its receive is posted, in order for each tag.
+// - A shorter message leaves the rest of its receive alone. A longer one ends
+//   the process.
+// - A wait that times out closes all of its group's connections. A closed
+//   connection fails what is pending on it at both ends, and all that is posted
+//   later, but leaves the other connections open.
+// - Connect fails if a peer has closed its connections before it returns.
+//
+// It ends the process if it is called against GlooLibrary's rules. A message
+// moves in an instant, so none is ever cut off halfway.
+
+#ifndef TREECOMM_BACKENDS_GLOO_TESTS_STAND_IN_H_
+#define TREECOMM_BACKENDS_GLOO_TESTS_STAND_IN_H_
+
+#include <memory>
+
+#include "treecomm/backends/gloo/gloo_library.h"
+
+namespace treecomm::internal::gloo {
+
+// All ranks of a job share one.
+std::shared_ptr<GlooLibrary> CreateStandIn();
+
+}  // namespace treecomm::internal::gloo
+
+#endif  // TREECOMM_BACKENDS_GLOO_TESTS_STAND_IN_H_
