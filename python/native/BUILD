@@ -15,8 +15,7 @@ tc_library(
     name = "plugin",
     hdrs = ["plugin.h"],
     deps = [
-        "//core/backend",
-        "//core/runtime",
+        "//core",
         "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/time",
@@ -41,21 +40,20 @@ tc_library(
     ],
     deps = [
         ":plugin",
+        "//backends/gloo",
         "//backends/host",
         "//core",
-        "//core/base",
-        "//core/layout",
-        "//core/ops",
-        "//core/tensor",
-        "//core/tree",
         "//explain",
         "//explain:notation",
         "//sim",
+        "@abseil-cpp//absl/cleanup",
+        "@abseil-cpp//absl/functional:any_invocable",
         "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings",
         "@abseil-cpp//absl/time",
+        "@abseil-cpp//absl/types:span",
         "@dlpack",
         "@local_python//:nanobind",
     ],
@@ -75,6 +73,7 @@ shared_library(
     deps = [
         ":plugin",
         "//backends/mpi",
+        "@local_mpi//:mpi",
     ],
 )
 

@@ -6,7 +6,6 @@
 
 #include "dlpack/dlpack.h"
 #include "treecomm/core/tensor/dlpack.h"
-#include "treecomm/core/tensor/overlap.h"
 #include "treecomm/python/native/arguments.h"
 
 namespace treecomm::python {
@@ -200,8 +199,23 @@ nb::object MakeTorch(const Tensor& tensor) {
                                        static_cast<int>(tensor.dtype()));
 }
 
-// `base` keeps the memory alive.
-nb::object MakeNumpy(const Tensor& tensor, nb::object base) {
+// Whether both have the same elements in the same places.
+bool IsWhole(const Tensor& part, const Tensor& all) {
+  if (part.shape() != all.shape()) return false;
+  return all.num_bytes() == 0 ||
+         (part.data() == all.data() &&
+          (part.strides() == all.strides() ||
+           (part.is_contiguous() && all.is_contiguous())));
+}
+
+// In bytes.
+ptrdiff_t OffsetIn(const Tensor& all, const Tensor& part) {
+  return static_cast<const std::byte*>(part.data()) -
+         static_cast<const std::byte*>(all.data());
+}
+
+// `data` is the tensor's, and `base` keeps it alive.
+nb::object MakeNumpy(const Tensor& tensor, void* data, nb::object base) {
   using Sizes = absl::InlinedVector<Py_ssize_t, 6>;
   const Sizes shape(tensor.shape().begin(), tensor.shape().end());
   Sizes strides;
@@ -214,8 +228,7 @@ nb::object MakeNumpy(const Tensor& tensor, nb::object base) {
   const bool empty = tensor.num_bytes() == 0;
   nb::object array = Own(numpy->new_from_descr(
       numpy->array_type, dtype.inc_ref().ptr(), tensor.ndim(), shape.data(),
-      strides.empty() ? nullptr : strides.data(),
-      empty ? nullptr : const_cast<void*>(tensor.data()),
+      strides.empty() ? nullptr : strides.data(), empty ? nullptr : data,
       empty || tensor.is_read_only() ? 0 : kNumpyWritable, nullptr));
   if (!empty && numpy->set_base(array.ptr(), base.release().ptr()) != 0) {
     nb::raise_python_error();
@@ -298,7 +311,8 @@ nb::object MakeArray(Library library, const Tensor& tensor) {
   }
   using Owner = std::shared_ptr<const void>;
   return MakeNumpy(
-      tensor, nb::capsule(new Owner(tensor.owner()), [](void* owner) noexcept {
+      tensor, tensor.mutable_data(),
+      nb::capsule(new Owner(tensor.owner()), [](void* owner) noexcept {
         delete static_cast<Owner*>(owner);
       }));
 }
@@ -306,10 +320,14 @@ nb::object MakeArray(Library library, const Tensor& tensor) {
 nb::object MakeView(PyObject* whole, const Tensor& tensor) {
   const Library library = LibraryOf(whole);
   const Tensor all = *View(library, whole, nullptr);
-  const bool same = all.shape() == tensor.shape() &&
-                    (all.num_bytes() == 0 || internal::IsSameView(all, tensor));
+  const bool same = IsWhole(tensor, all);
   if (library == Library::kNumpy) {
-    return same ? nb::borrow(whole) : MakeNumpy(tensor, nb::borrow(whole));
+    if (same) return nb::borrow(whole);
+    char* const start = reinterpret_cast<NumpyArray*>(whole)->data;
+    return MakeNumpy(
+        tensor,
+        tensor.num_bytes() == 0 ? nullptr : start + OffsetIn(all, tensor),
+        nb::borrow(whole));
   }
   nb::object base =
       RequiresGrad(whole) ? Call(torch->detach, whole) : nb::borrow(whole);
@@ -317,12 +335,10 @@ nb::object MakeView(PyObject* whole, const Tensor& tensor) {
   if (tensor.num_bytes() == 0) {
     return base.attr("new_empty")(MakeTuple(tensor.shape()));
   }
-  const ptrdiff_t offset = static_cast<const std::byte*>(tensor.data()) -
-                           static_cast<const std::byte*>(all.data());
   return base.attr("as_strided")(
       MakeTuple(tensor.shape()), MakeTuple(tensor.strides()),
       nb::cast<int64_t>(base.attr("storage_offset")()) +
-          offset / DTypeSize(tensor.dtype()));
+          OffsetIn(all, tensor) / DTypeSize(tensor.dtype()));
 }
 
 }  // namespace treecomm::python

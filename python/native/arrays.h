@@ -48,8 +48,8 @@ class HeldStorage {
   nb::object size_;
 };
 
-// An array that keeps the tensor's owner alive. With kNone, PyTorch's if it is
-// installed.
+// An array that keeps the owner of a writable tensor alive. With kNone,
+// PyTorch's if it is installed.
 nb::object MakeArray(Library library, const Tensor& tensor);
 
 // An array for a tensor that lies within the array `whole`.

@@ -2,17 +2,20 @@
 
 #include <dlfcn.h>
 
+#include <cstdlib>
 #include <cstring>
 #include <memory>
-#include <mutex>
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
+#include "treecomm/backends/gloo/gloo_backend.h"
 #include "treecomm/backends/host/host_device.h"
 #include "treecomm/python/native/arguments.h"
-#include "treecomm/python/native/gloo_transport.h"
-#include "treecomm/python/native/invocation.h"
+#include "treecomm/python/native/communicator.h"
 #include "treecomm/python/native/plugin.h"
+#include "treecomm/python/native/torch_gloo.h"
+#include "treecomm/python/native/work.h"
 #include "treecomm/sim/simulator.h"
 
 namespace treecomm::python {
@@ -42,6 +45,17 @@ PythonCommunicator OnHost(std::unique_ptr<Transport> transport,
     return Communicator::Create(std::move(transport), CreateHostDevice(),
                                 options);
   }))};
+}
+
+PythonCommunicator OpenGloo(const CommunicatorOptions& options, int rank,
+                            int size, nb::object connect) {
+  const std::shared_ptr<GlooLibrary> library =
+      CreateTorchGloo(std::move(connect));
+  return OnHost(CheckWithoutGil([&] {
+                  return CreateGlooTransport(library, rank, size,
+                                             options.timeout);
+                }),
+                options);
 }
 
 // A plugin stays loaded. Global, since some MPIs load parts that look for them.
@@ -128,16 +142,18 @@ void RunSimulation(int ranks, nb::handle run, nb::handle seed,
   }
   for (nb::handle fault : faults) options.faults.push_back(ToFault(fault));
 
-  // Python may keep a communicator, closed, for longer than the run.
-  std::mutex mutex;
+  const char* const variable = std::getenv("TREECOMM_SEED");
+  const bool seeded =
+      options.seed.has_value() || (variable != nullptr && *variable != '\0');
+
+  // Python may keep a communicator, closed, for longer than the run. The GIL
+  // guards this list.
   std::vector<std::shared_ptr<Communicator>> comms;
   const auto run_rank = [&](Communicator& lent) -> absl::Status {
-    PythonCommunicator comm = {DestroyedWithoutGil(std::move(lent))};
-    {
-      const std::lock_guard lock(mutex);
-      comms.push_back(comm.core);
-    }
+    PythonCommunicator comm = {.core = DestroyedWithoutGil(std::move(lent)),
+                               .takes_turns = seeded};
     const nb::gil_scoped_acquire gil;
+    comms.push_back(comm.core);
     try {
       const nb::object failure = run(std::move(comm));
       return failure.is_none() ? absl::OkStatus()
@@ -146,14 +162,17 @@ void RunSimulation(int ranks, nb::handle run, nb::handle seed,
       return absl::InternalError(error.what());
     }
   };
+  const auto abort_all = [&] {
+    std::vector<std::shared_ptr<Communicator>> started;
+    {
+      const nb::gil_scoped_acquire gil;
+      started = comms;
+    }
+    for (const auto& comm : started) comm->Abort("interrupted by Ctrl-C");
+  };
   absl::Status status;
   Interruptibly([&] { status = Simulate(ranks, run_rank, options); },
-                [&] {
-                  const std::lock_guard lock(mutex);
-                  for (const auto& comm : comms) {
-                    comm->Abort("interrupted by Ctrl-C");
-                  }
-                });
+                abort_all);
   Check(status);
 }
 
@@ -191,14 +210,12 @@ void DefineBackends(nb::module_& module) {
 
   module.def("simulate", RunSimulation, "ranks"_a, "run"_a, "seed"_a.none(),
              "faults"_a, "fault_rate"_a, "audit"_a, "options"_a);
-  module.def(
-      "open_gloo",
-      [](nb::handle backend, const CommunicatorOptions& options) {
-        return OnHost(CreateGlooTransport(backend), options);
-      },
-      "backend"_a, "options"_a);
-  nb::module_::import_("atexit").attr("register")(
-      nb::cpp_function(EndGlooWaits));
+  module.def("open_gloo", OpenGloo, "options"_a, "rank"_a, "size"_a,
+             "connect"_a);
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function([] {
+    const absl::Cleanup end_waits = [] { WithoutGil([] { EndGlooWaits(); }); };
+    FinishAllWork();
+  }));
   module.def("open_mpi", OpenMpi, "plugin"_a, "handle"_a.none(), "options"_a);
   module.def("open_nccl", OpenNccl, "plugin"_a, "options"_a, "rank"_a, "size"_a,
              "gpu"_a, "share_id"_a, "current_stream"_a, "allocate"_a);

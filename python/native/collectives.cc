@@ -113,13 +113,13 @@ nb::object CallAllToAll(Invocation& call, Object trees, Object out, bool copy) {
 }
 
 nb::object CallSend(Invocation& call, Object tree, int dst) {
-  call.Wait(Send, call.Input(tree), dst, SendOptions{call.timeout()});
-  return nb::none();
+  return call.Call(Send, Unflatten(), call.Input(tree), dst,
+                   SendOptions{call.timeout()});
 }
 
 nb::object CallRecv(Invocation& call, int src, Object out) {
   const RecvOptions options = {call.Out(out), false, call.timeout()};
-  return call.Result(call.Wait(Recv, src, options));
+  return call.Call(Recv, Unflatten(), src, options);
 }
 
 nb::object CallSendRecv(Invocation& call, Object tree, int dst, int src,
@@ -136,14 +136,18 @@ nb::object CallSplit(Invocation& call, Object color, int64_t key) {
   std::optional<Communicator> made =
       call.Wait(Split, number, SplitOptions{key, call.timeout()});
   if (!made) return nb::none();
-  return nb::cast(PythonCommunicator{DestroyedWithoutGil(*std::move(made)),
-                                     call.self().current_stream});
+  return nb::cast(call.self().Derive(*std::move(made)));
+}
+
+nb::object CallDuplicate(Invocation& call) {
+  call.RaiseIfRefused();
+  return nb::cast(call.self().Derive(
+      call.Wait(Duplicate, DuplicateOptions{call.timeout()})));
 }
 
 nb::object CallBarrier(Invocation& call) {
   call.RaiseIfRefused();
-  call.Wait(Barrier, BarrierOptions{call.timeout()});
-  return nb::none();
+  return call.Call(Barrier, Unflatten(), BarrierOptions{call.timeout()});
 }
 
 nb::object CallSynchronize(Invocation& call) {
@@ -153,19 +157,19 @@ nb::object CallSynchronize(Invocation& call) {
 }
 
 nb::object CallToHost(Invocation& call, Object tree) {
-  return call.Result(
+  return call.converter().Unflatten(
       call.Wait(ToHost, call.Input(tree), ToHostOptions{call.timeout()}));
 }
 
 nb::object CallToDevice(const PythonCommunicator& comm, Object tree) {
   Invocation call(comm, Py_None);
-  return call.Result(call.Wait(ToDevice, call.Input(tree)));
+  return call.converter().Unflatten(call.Wait(ToDevice, call.Input(tree)));
 }
 
 }  // namespace
 
 void DefineCollectives(CommunicatorType& type) {
-  constexpr Forms kPlain = Forms::kPlain, kBoth = Forms::kAlsoPrepared;
+  using enum Forms;
   const nb::kw_only keywords;
   const auto tree = "tree"_a.none();
   const auto root = "root"_a = 0;
@@ -179,11 +183,11 @@ void DefineCollectives(CommunicatorType& type) {
   const auto fast_halves = "fast_halves"_a = false;
 
   DefineOperation(
-      type, "broadcast", kBoth, CallBroadcast,
+      type, "broadcast", kAlsoPrepared, CallBroadcast,
       "The root's tree, detached. What other ranks pass is ignored.",
       "tree"_a = nb::none(), root, keywords, out, copy, check);
   DefineOperation(
-      type, "all_reduce", kBoth, CallAllReduce,
+      type, "all_reduce", kAlsoPrepared, CallAllReduce,
       "Combines the ranks' trees leaf by leaf, matched by key. The result is "
       "detached.\n\n"
       "`op` is \"sum\", \"mean\", \"min\", \"max\" or \"prod\", or a tree of "
@@ -194,46 +198,51 @@ void DefineCollectives(CommunicatorType& type) {
       "bf16 in their own precision.",
       tree, op, weight, missing, keywords, deterministic, fast_halves, out,
       check);
-  DefineOperation(type, "reduce", kBoth, CallReduce,
+  DefineOperation(type, "reduce", kAlsoPrepared, CallReduce,
                   "`all_reduce` for the root alone, detached. Others get None.",
                   tree, op, weight, missing, root, keywords, deterministic,
                   fast_halves, out, check);
   DefineOperation(
-      type, "all_gather", kBoth, CallAllGather,
+      type, "all_gather", kAlsoPrepared, CallAllGather,
       "A list of every rank's tree, detached. Ranks may differ in anything.",
       tree, keywords, out, copy, check);
-  DefineOperation(type, "gather", kBoth, CallGather,
+  DefineOperation(type, "gather", kAlsoPrepared, CallGather,
                   "`all_gather` for the root alone, detached. Others get None.",
                   tree, root, keywords, out, copy);
   DefineOperation(
-      type, "all_gather_concat", kBoth, CallConcat,
+      type, "all_gather_concat", kAlsoPrepared, CallConcat,
       "Joins each tensor along `dim` in rank order. Gradients flow.\n\n"
       "0-d tensors are stacked, and other leaves become a list. A rank with "
       "nothing passes None or a tensor of shape [0].",
       tree, "dim"_a = 0, keywords, out, copy);
-  DefineOperation(type, "all_to_all", kBoth, CallAllToAll,
+  DefineOperation(type, "all_to_all", kAlsoPrepared, CallAllToAll,
                   "Tree j of rank i becomes tree i of rank j, detached.",
                   "trees"_a.none(), keywords, out, copy);
-  DefineOperation(type, "send", kPlain, CallSend,
+  DefineOperation(type, "send", kAlsoAsync, CallSend,
                   "Gives a tree to one rank, and waits for its `recv`.", tree,
                   "dst"_a, keywords);
-  DefineOperation(type, "recv", kPlain, CallRecv,
+  DefineOperation(type, "recv", kAlsoAsync, CallRecv,
                   "The tree that one rank sends, detached.", "src"_a, keywords,
                   out);
-  DefineOperation(type, "send_recv", kBoth, CallSendRecv,
+  DefineOperation(type, "send_recv", kAlsoPrepared, CallSendRecv,
                   "`send` and `recv` at once, as a ring needs. Detached.", tree,
                   "dst"_a, "src"_a, keywords, out, copy);
-  DefineOperation(type, "split", kPlain, CallSplit,
+  DefineOperation(type, "split", kBlocking, CallSplit,
                   "A communicator of the ranks of one colour, ordered by `key` "
                   "and then by rank. None for the colour None.",
                   "color"_a.none(), "key"_a = 0, keywords);
-  DefineOperation(type, "barrier", kPlain, CallBarrier,
+  DefineOperation(type, "duplicate", kBlocking, CallDuplicate,
+                  "A communicator of the same ranks, for a second thread. If "
+                  "either fails, the other stays open.",
+                  keywords);
+  DefineOperation(type, "barrier", kAlsoAsync, CallBarrier,
                   "Returns once every rank has called it.", keywords);
-  DefineOperation(type, "synchronize", kPlain, CallSynchronize,
-                  "Waits for the work that calls have enqueued on a GPU.",
+  DefineOperation(type, "synchronize", kBlocking, CallSynchronize,
+                  "Waits for asynchronous calls, and for what calls have "
+                  "enqueued on a GPU.",
                   keywords);
   DefineOperation(
-      type, "to_host", kPlain, CallToHost,
+      type, "to_host", kBlocking, CallToHost,
       "The tree in host memory, detached. No other rank takes part.", tree,
       keywords);
   type.def("to_device", CallToDevice, tree,

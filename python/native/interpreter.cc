@@ -132,8 +132,9 @@ nb::object MakeText(std::string_view text) {
   return Own(made);
 }
 
-void Raise(const absl::Status& error) {
-  nb::object cause = TakeCaptured();
+void Raise(const absl::Status& error) { Raise(error, TakeCaptured()); }
+
+void Raise(const absl::Status& error, nb::object cause) {
   if (PyErr_CheckSignals() != 0) nb::raise_python_error();
   if (cause && !IsOrdinary(cause)) RaiseObject(cause);
   const nb::object exception = FromPackage("_errors", "make_error")(
@@ -164,7 +165,7 @@ nb::object TakeCaptured() {
 }
 
 void Drop(PyObject* object) {
-  if (Py_IsInitialized() == 0) return;
+  if (object == nullptr || Py_IsInitialized() == 0) return;
   if (PyGILState_Check() != 0) {
     Py_DECREF(object);
     return;

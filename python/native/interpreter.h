@@ -43,6 +43,8 @@ nb::object MakeText(std::string_view text);
 // Raises treecomm.Error, caused by what Capture kept. A KeyboardInterrupt, kept
 // or pending, is raised in its place.
 [[noreturn]] void Raise(const absl::Status& error);
+// The same with a cause, or null, that was taken earlier.
+[[noreturn]] void Raise(const absl::Status& error, nb::object cause);
 
 inline void Check(const absl::Status& status) {
   if (!status.ok()) [[unlikely]]
@@ -56,13 +58,14 @@ T Check(absl::StatusOr<T> value) {
 
 // Keeps an exception for this thread's next Raise, and describes it.
 std::string Capture(const nb::python_error& error);
-// Gives up what Capture kept, if anything.
+// Gives up what Capture kept, if anything. It needs no GIL.
 nb::object TakeCaptured();
 
 // Drops a reference: now if this thread has the GIL, and otherwise soon. It
 // never waits for the GIL, so it is safe under a lock and during exit.
 void Drop(PyObject* object);
 using SharedObject = std::shared_ptr<PyObject>;
+// It needs no GIL for an object that is moved in.
 SharedObject Share(nb::object object);
 
 // Runs `body` without the GIL.

@@ -9,8 +9,6 @@
 namespace treecomm::python {
 namespace {
 
-thread_local void* stream_of_this_thread = nullptr;
-
 nb::tuple OnePerRank(nb::handle trees) {
   if (!PyList_Check(trees.ptr()) && !PyTuple_Check(trees.ptr())) {
     RaiseExpected("a list with a tree for each rank", trees.type());
@@ -25,14 +23,22 @@ bool IsLacking(const Leaf& leaf) {
 
 }  // namespace
 
-void* StreamOfThisThread() { return stream_of_this_thread; }
+nb::object Unflatten::operator()(const Converter& converter,
+                                 const Tree& tree) const {
+  return converter.Unflatten(tree);
+}
+
+nb::object Unflatten::operator()(const Converter& converter,
+                                 absl::Span<const Tree> trees) const {
+  if (trees.empty()) return nb::none();
+  nb::list all;
+  for (const Tree& tree : trees) all.append(converter.Unflatten(tree));
+  return all;
+}
 
 Invocation::Invocation(const PythonCommunicator& comm, nb::handle timeout,
-                       bool prepares)
-    : comm_(comm),
-      timeout_object_(timeout),
-      prepares_(prepares),
-      site_(CallerSite()) {
+                       Form form)
+    : comm_(comm), timeout_object_(timeout), form_(form), site_(CallerSite()) {
   if (!timeout.is_none()) {
     Parse("timeout", [&] { timeout_ = ToDuration(timeout); });
   }
@@ -50,32 +56,33 @@ void Invocation::Parse(const char* option, absl::FunctionRef<void()> convert) {
 
 const Tree* Invocation::Out(nb::handle out) {
   // A receive has no other tree to carry a refusal.
-  if (!refusal_.ok()) return &out_.emplace(InvalidTree(refusal_));
+  if (!refusal_.ok()) return &kept().out.emplace(Tree::Invalid(refusal_));
   if (out.is_none()) return nullptr;
-  return &out_.emplace(converter_.Flatten(out, Use::kInPlace));
+  return &kept().out.emplace(converter_.Flatten(out, Use::kInPlace));
 }
 
 const std::vector<Tree>* Invocation::Outs(nb::handle outs) {
   if (outs.is_none()) return nullptr;
   Parse("out", [&] {
     for (nb::handle out : OnePerRank(outs)) {
-      outs_.push_back(converter_.Flatten(out, Use::kInPlace));
+      kept().outs.push_back(converter_.Flatten(out, Use::kInPlace));
     }
   });
-  return &outs_;
+  return &kept().outs;
 }
 
 const Tree* Invocation::Shapes(nb::handle shapes) {
   if (shapes.is_none()) return nullptr;
-  return &shapes_.emplace(converter_.Flatten(shapes, Use::kShapes));
+  return &kept().shapes.emplace(converter_.Flatten(shapes, Use::kShapes));
 }
 
 Tree Invocation::Input(nb::handle tree, Use use) {
   if (!refusal_.ok()) [[unlikely]] {
-    if (out_) *out_ = Tree();  // The error is told once.
-    return InvalidTree(refusal_);
+    // Otherwise the message would have the error twice, for `out` too.
+    if (kept().out) *kept().out = Tree();
+    return Tree::Invalid(refusal_);
   }
-  return converter_.Flatten(tree, prepares_ ? Use::kInPlace : use);
+  return converter_.Flatten(tree, prepares() ? Use::kInPlace : use);
 }
 
 std::vector<Tree> Invocation::Inputs(nb::handle trees) {
@@ -83,7 +90,7 @@ std::vector<Tree> Invocation::Inputs(nb::handle trees) {
   Parse("trees", [&] {
     for (nb::handle tree : OnePerRank(trees)) all.push_back(Input(tree));
   });
-  if (!refusal_.ok()) all.assign(comm().size(), InvalidTree(refusal_));
+  if (!refusal_.ok()) all.assign(comm().size(), Tree::Invalid(refusal_));
   return all;
 }
 
@@ -100,13 +107,18 @@ std::optional<Tree> Invocation::Differentiable(nb::handle tree, nb::handle out,
   Tree input = Input(tree, Use::kDifferentiable);
   if (!input.status().ok()) return input;
   if (!converter_.needs_grad()) {
-    const bool asks = may_lack && !prepares_ && out.is_none() &&
+    const bool asks = may_lack && form_ == Form::kBlocking && out.is_none() &&
                       std::ranges::any_of(input.leaves(), IsLacking) &&
                       IsGradEnabled();
     if (!asks) return input;
   }
+  if (form_ == Form::kAsync) {
+    return Tree::Invalid(absl::InvalidArgumentError(
+        "a leaf requires grad, and gradients do not flow through `async_op`; "
+        "detach the tree, or leave `async_op` out"));
+  }
   if (out.is_none()) return std::nullopt;
-  return InvalidTree(absl::InvalidArgumentError(
+  return Tree::Invalid(absl::InvalidArgumentError(
       "a leaf requires grad, and gradients do not flow through `out`; detach "
       "the tree, or leave `out` out"));
 }
@@ -114,27 +126,26 @@ std::optional<Tree> Invocation::Differentiable(nb::handle tree, nb::handle out,
 nb::object Invocation::Bind(Prepared prepared, bool tree_per_rank) {
   PythonPrepared bound = {comm_, converter_.HoldStorage(),
                           DestroyedWithoutGil(std::move(prepared))};
-  bound.result = tree_per_rank ? Result(bound.core->results())
-                               : Result(bound.core->result());
+  bound.result = tree_per_rank ? Unflatten()(converter_, bound.core->results())
+                               : converter_.Unflatten(bound.core->result());
   return nb::cast(std::move(bound));
 }
 
-nb::object Invocation::Result(const Tree& tree) const {
-  return converter_.Unflatten(tree);
-}
-
-nb::object Invocation::Result(absl::Span<const Tree> trees) const {
-  if (trees.empty()) return nb::none();
-  nb::list all;
-  for (const Tree& tree : trees) all.append(Result(tree));
-  return all;
-}
-
-void Invocation::Block(absl::FunctionRef<void()> body) const {
-  if (comm_.current_stream) {
-    stream_of_this_thread = PyLong_AsVoidPtr(comm_.current_stream().ptr());
+SharedObject Invocation::ShareStorages() const {
+  using Storages = std::vector<HeldStorage>;
+  try {
+    return Share(nb::capsule(
+        new Storages(converter_.HoldStorage()),
+        [](void* held) noexcept { delete static_cast<Storages*>(held); }));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    return nullptr;  // A leaf has no storage, so the call will move nothing.
   }
-  Interruptibly(body, [this] { comm().Abort("interrupted by Ctrl-C"); });
+}
+
+Invocation::Kept& Invocation::kept() {
+  if (kept_ == nullptr) kept_ = std::make_shared<Kept>();
+  return *kept_;
 }
 
 }  // namespace treecomm::python

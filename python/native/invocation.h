@@ -9,35 +9,23 @@
 #ifndef TREECOMM_PYTHON_NATIVE_INVOCATION_H_
 #define TREECOMM_PYTHON_NATIVE_INVOCATION_H_
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <type_traits>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "treecomm/core/runtime/communicator.h"
 #include "treecomm/core/runtime/prepared.h"
 #include "treecomm/python/native/arrays.h"
+#include "treecomm/python/native/communicator.h"
 #include "treecomm/python/native/interpreter.h"
 #include "treecomm/python/native/trees.h"
+#include "treecomm/python/native/work.h"
 
 namespace treecomm::python {
-
-// Destroying a communicator can wait for other threads.
-template <typename T>
-std::shared_ptr<T> DestroyedWithoutGil(T value) {
-  return {new T(std::move(value)), [](T* held) {
-            if (PyGILState_Check() == 0) return delete held;
-            WithoutGil([held] { delete held; });
-          }};
-}
-
-// treecomm.Communicator.
-struct PythonCommunicator {
-  std::shared_ptr<Communicator> core;
-  // On a GPU: gives PyTorch's current stream.
-  nb::object current_stream;
-};
 
 // treecomm.Prepared.
 struct PythonPrepared {
@@ -47,14 +35,34 @@ struct PythonPrepared {
   nb::object result;
 };
 
-// What `current_stream` gave for the latest call on this thread. A backend
-// reads it under its locks, where it must not wait for the GIL.
-void* StreamOfThisThread();
+// How an operation was called.
+enum class Form : uint8_t { kBlocking, kAsync, kPrepare };
+
+// Makes an operation's value into its Python result.
+struct Unflatten {
+  nb::object operator()(const Converter& converter, const Tree& tree) const;
+  // A list, or None for no trees.
+  nb::object operator()(const Converter& converter,
+                        absl::Span<const Tree> trees) const;
+  // For an operation that returns only a status.
+  nb::object operator()(const Converter&, std::monostate) const {
+    return nb::none();
+  }
+};
+
+inline absl::StatusOr<std::monostate> WithValue(absl::Status status) {
+  if (!status.ok()) return status;
+  return std::monostate();
+}
+template <typename T>
+absl::StatusOr<T> WithValue(absl::StatusOr<T> value) {
+  return value;
+}
 
 class Invocation {
  public:
   Invocation(const PythonCommunicator& comm, nb::handle timeout,
-             bool prepares = false);
+             Form form = Form::kBlocking);
   Invocation(const Invocation&) = delete;
   Invocation& operator=(const Invocation&) = delete;
   ~Invocation() { TakeCaptured(); }
@@ -71,7 +79,7 @@ class Invocation {
   // For a call with no tree to carry the error: raises it on this rank alone.
   void RaiseIfRefused() const { Check(refusal_); }
 
-  // These are null for None, and last as long as this.
+  // These are null for None, and last until the call has ended.
   const Tree* Out(nb::handle out);
   const std::vector<Tree>* Outs(nb::handle outs);
   const Tree* Shapes(nb::handle shapes);
@@ -100,67 +108,116 @@ class Invocation {
   // its value or raises its error.
   template <typename Operation, typename... Arguments>
   auto Wait(Operation operation, const Arguments&... arguments) const {
-    std::optional<decltype(operation(comm(), arguments..., site_))> result;
-    Block([&] { result.emplace(operation(comm(), arguments..., site_)); });
+    std::optional<decltype(WithValue(operation(comm(), arguments..., site_)))>
+        result;
+    comm_.Block([&] {
+      result.emplace(WithValue(operation(comm(), arguments..., site_)));
+    });
     return Check(*std::move(result));
   }
 
-  // Waits for `run`, or for `prepare` if this is a prepare_ method.
+  // Waits for the operation, and returns `finish(converter, value)`. With
+  // async_op it returns a Work that does so, and copies all that it is given.
+  template <typename Operation, typename Finish, typename... Arguments>
+  nb::object Call(Operation operation, Finish finish,
+                  const Arguments&... arguments) const {
+    if (form_ != Form::kAsync) {
+      return finish(converter_, Wait(operation, arguments...));
+    }
+    return StartWork(
+        comm_,
+        [operation, finish, arguments..., site = site_, kept = kept_,
+         storages = ShareStorages(), converter = converter_](
+            Communicator& comm) -> absl::StatusOr<MakeResult> {
+          auto value = WithValue(operation(comm, arguments..., site));
+          if (!value.ok()) return value.status();
+          return [finish, converter, value = *std::move(value)] {
+            return finish(converter, value);
+          };
+        },
+        has_future_);
+  }
+
+  // Calls `run`, or `prepare` if this is a prepare_ method.
   template <typename RunFunction, typename PrepareFunction,
             typename... Arguments>
   nb::object Run(RunFunction run, PrepareFunction prepare,
                  const Arguments&... arguments) {
-    if (!prepares_) return Result(Wait(run, arguments...));
+    if (!prepares()) return Call(run, Unflatten(), arguments...);
     using Value = decltype(Wait(run, arguments...));
     return Bind(Wait(prepare, arguments...),
                 std::is_same_v<Value, std::vector<Tree>>);
   }
 
-  bool prepares() const { return prepares_; }
+  // For an operation whose `finish` runs the user's code.
+  void RefuseFutures() { has_future_ = false; }
+
+  bool prepares() const { return form_ == Form::kPrepare; }
   nb::object Bind(Prepared prepared, bool tree_per_rank);
 
-  nb::object Result(const Tree& tree) const;
-  // A list, or None for no trees.
-  nb::object Result(absl::Span<const Tree> trees) const;
-
  private:
-  void Block(absl::FunctionRef<void()> body) const;
+  // The trees that options point at.
+  struct Kept {
+    std::optional<Tree> out;
+    std::optional<Tree> shapes;
+    std::vector<Tree> outs;
+  };
+
+  Kept& kept();
+  // Keeps the memory of the tensors so far, past an assignment to `.data`.
+  SharedObject ShareStorages() const;
 
   const PythonCommunicator& comm_;
   const nb::handle timeout_object_;
-  const bool prepares_;
+  const Form form_;
   const CallSite site_;
   Timeout timeout_;
+  bool has_future_ = true;
   absl::Status refusal_;
   Converter converter_;
-  std::optional<Tree> out_;
-  std::optional<Tree> shapes_;
-  std::vector<Tree> outs_;
+  std::shared_ptr<Kept> kept_;  // Made on first use.
 };
 
 using CommunicatorType = nb::class_<PythonCommunicator>;
 
-enum class Forms { kPlain, kAlsoPrepared };
+// Each has the forms of the one before it.
+enum class Forms : uint8_t { kBlocking, kAlsoAsync, kAlsoPrepared };
 
 // Defines the method `name`, and perhaps prepare_`name`. `extra` names the
-// arguments of `method`, after which `timeout` is added.
+// arguments of `method`, after which `timeout` and `async_op` are added.
 template <typename... Arguments, typename... Extra>
 void DefineOperation(CommunicatorType& type, const std::string& name,
                      Forms forms,
                      nb::object (*method)(Invocation&, Arguments...),
                      const char* doc, const Extra&... extra) {
-  const std::string prepared_doc =
-      "Agrees once on this `" + name + "`, and binds it to its tensors.";
-  for (const bool prepares : {false, true}) {
-    if (prepares && forms == Forms::kPlain) break;
-    type.def((prepares ? "prepare_" + name : name).c_str(),
-             [method, prepares](const PythonCommunicator& comm,
-                                Arguments... arguments, nb::handle timeout) {
-               Invocation call(comm, timeout, prepares);
-               return method(call, arguments...);
-             },
-             extra..., nb::arg("timeout") = nb::none(),
-             prepares ? prepared_doc.c_str() : doc);
+  const auto define_blocking = [&](const std::string& as, Form form,
+                                   const std::string& text) {
+    type.def(
+        as.c_str(),
+        [method, form](const PythonCommunicator& comm, Arguments... arguments,
+                       nb::handle timeout) {
+          Invocation call(comm, timeout, form);
+          return method(call, arguments...);
+        },
+        extra..., nb::arg("timeout") = nb::none(), text.c_str());
+  };
+  if (forms == Forms::kBlocking) {
+    return define_blocking(name, Form::kBlocking, doc);
+  }
+  type.def(
+      name.c_str(),
+      [method](const PythonCommunicator& comm, Arguments... arguments,
+               nb::handle timeout, bool async_op) {
+        Invocation call(comm, timeout,
+                        async_op ? Form::kAsync : Form::kBlocking);
+        return method(call, arguments...);
+      },
+      extra..., nb::arg("timeout") = nb::none(), nb::arg("async_op") = false,
+      doc);
+  if (forms == Forms::kAlsoPrepared) {
+    define_blocking(
+        "prepare_" + name, Form::kPrepare,
+        "Agrees once on this `" + name + "`, and binds it to its tensors.");
   }
 }
 

@@ -5,7 +5,6 @@
 #include <variant>
 #include <vector>
 
-#include "treecomm/core/layout/layout_data.h"
 #include "treecomm/core/layout/sequence_split.h"
 #include "treecomm/python/native/arguments.h"
 #include "treecomm/python/native/trees.h"
@@ -250,13 +249,6 @@ void DefineSequenceSplit(nb::module_& module) {
           "rank"_a, "A rank's rows, in the order in which it holds them.");
 }
 
-// Bad arguments make an invalid layout, whose data is its own.
-Layout InvalidLayout(absl::Status error) {
-  Layout layout(Mesh({1}, {}), {});
-  const_cast<internal::LayoutData&>(layout.data()).status = std::move(error);
-  return layout;
-}
-
 Layouts FromFunction(nb::handle object) {
   return Layouts(
       [function = Share(nb::borrow(object))](
@@ -268,7 +260,7 @@ Layouts FromFunction(nb::handle object) {
           if (layout.is_none()) return std::nullopt;
           return ToInstance<Layout>(layout, "a Layout or None");
         } catch (const nb::python_error& error) {
-          return InvalidLayout(absl::InvalidArgumentError(Capture(error)));
+          return Layout::Invalid(absl::InvalidArgumentError(Capture(error)));
         }
       });
 }

@@ -12,6 +12,7 @@
 #include "treecomm/python/native/invocation.h"
 #include "treecomm/python/native/layouts.h"
 #include "treecomm/python/native/trees.h"
+#include "treecomm/python/native/work.h"
 
 namespace treecomm::python {
 namespace {
@@ -39,7 +40,8 @@ void DefineCommunicator(nb::module_& module) {
       "ranks that disagree.\n"
       "timeout: seconds or a timedelta, for this call. Past it the "
       "communicator "
-      "closes.",
+      "closes.\n"
+      "async_op: return a Work at once, and let the caller compute.",
       nb::is_weak_referenceable());
   type.def_prop_ro(
           "rank", [](Self self) { return self.core->rank(); },
@@ -66,7 +68,10 @@ void DefineCommunicator(nb::module_& module) {
             return absl::ToDoubleSeconds(self.core->options().timeout);
           },
           [](Self self, nb::handle timeout) {
-            self.core->set_timeout(ToDuration(timeout));
+            const absl::Duration duration = ToDuration(timeout);
+            // Setting it waits for asynchronous calls.
+            if (duration == self.core->options().timeout) return;
+            self.Block([&] { self.core->set_timeout(duration); });
           },
           "The seconds that a call may wait. math.inf means for ever.")
       .def(
@@ -109,22 +114,34 @@ void CheckStorage(const PythonPrepared& prepared) {
   Raise(absl::InvalidArgumentError(kWhy));
 }
 
+nb::object RunPrepared(nb::pointer_and_handle<PythonPrepared> self,
+                       nb::handle timeout, bool async_op) {
+  const PythonPrepared& prepared = *self.p;
+  const Invocation call(prepared.comm, timeout,
+                        async_op ? Form::kAsync : Form::kBlocking);
+  call.RaiseIfRefused();
+  CheckStorage(prepared);
+  const auto run = [core = prepared.core.get(), timeout = call.timeout()](
+                       Communicator&, CallSite site) {
+    return core->Run(timeout, site);
+  };
+  if (!async_op) {
+    call.Wait(run);
+    return prepared.result;
+  }
+  // `owner` keeps `prepared` and its storages alive while the run is pending.
+  return call.Call(
+      run, [&prepared, owner = Share(nb::borrow(self.h))](
+               const Converter&, std::monostate) { return prepared.result; });
+}
+
 void DefinePrepared(nb::module_& module) {
   nb::class_<PythonPrepared>(
       module, "Prepared",
       "An operation that has agreed once, and is bound to its tensors.")
       .def(
-          "run",
-          [](const PythonPrepared& self, nb::handle timeout) {
-            const Invocation call(self.comm, timeout);
-            call.RaiseIfRefused();
-            CheckStorage(self);
-            call.Wait([&](Communicator&, CallSite site) {
-              return self.core->Run(call.timeout(), site);
-            });
-            return self.result;
-          },
-          nb::kw_only(), "timeout"_a = nb::none(),
+          "run", RunPrepared, nb::kw_only(), "timeout"_a = nb::none(),
+          "async_op"_a = false,
           "Moves what the inputs now hold into `result`, and returns that. All "
           "ranks run it at the same point, which only the simulator checks.")
       .def_ro("result", &PythonPrepared::result,
@@ -172,6 +189,7 @@ NB_MODULE(_core, module) {
   python::DefineLayouts(module);
   python::DefineCommunicator(module);
   python::DefinePrepared(module);
+  python::DefineWork(module);
   python::DefineBackends(module);
   module.def("explain", python::Explain, nanobind::arg("tree").none(),
              nanobind::arg("src").none(), nanobind::arg("dst").none(),

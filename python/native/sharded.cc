@@ -54,8 +54,8 @@ DispatchOptions ToDispatchOptions(Invocation& call, int dim, Object split,
   return options;
 }
 
-nb::object MakeParts(const Invocation& call, const Dispatched& parts) {
-  return nb::make_tuple<nb::rv_policy::copy>(call.Result(parts.local),
+nb::object MakeParts(const Converter& converter, const Dispatched& parts) {
+  return nb::make_tuple<nb::rv_policy::copy>(converter.Unflatten(parts.local),
                                              parts.split);
 }
 
@@ -66,7 +66,7 @@ nb::object CallDispatch(Invocation& call, Object tree, int dim, Object split,
       ToDispatchOptions(call, dim, split, sizes, order, out, copy);
   options.check = check;
   if (const std::optional<Tree> input = call.Differentiable(tree, out)) {
-    return MakeParts(call, call.Wait(Dispatch, *input, options));
+    return call.Call(Dispatch, MakeParts, *input, options);
   }
   return call.WithGradients("dispatch", tree, "dim"_a = dim, "split"_a = split,
                             "sizes"_a = sizes, "order"_a = order, "out"_a = out,
@@ -82,7 +82,7 @@ nb::object CallScatter(Invocation& call, Object tree, int root, int dim,
   const Tree input = call.InputOfRoot(tree, options.root);
   return call.prepares() ? call.Bind(call.Wait(PrepareScatter, input, options),
                                      /*tree_per_rank=*/false)
-                         : MakeParts(call, call.Wait(Scatter, input, options));
+                         : call.Call(Scatter, MakeParts, input, options);
 }
 
 nb::object CallUndispatch(Invocation& call, Object tree, Object split,
@@ -153,7 +153,7 @@ nb::object CallDistribute(Invocation& call, Object tree, Object dst, int root,
   const Layouts to = ToLayouts(call, "dst", dst);
   DistributeOptions options = {root, call.Out(out), copy, call.timeout()};
   const Tree input = call.InputOfRoot(tree, options.root);
-  return call.Result(call.Wait(Distribute, input, to, options));
+  return call.Call(Distribute, Unflatten(), input, to, options);
 }
 
 nb::object CallCollect(Invocation& call, Object tree, Object src, Object root,
@@ -163,7 +163,7 @@ nb::object CallCollect(Invocation& call, Object tree, Object src, Object root,
   if (!root.is_none()) call.Parse("root", [&] { only = ToInteger<int>(root); });
   const CollectOptions options = {only, call.Shapes(shapes), call.Out(out),
                                   copy, call.timeout()};
-  return call.Result(call.Wait(Collect, call.Input(tree), from, options));
+  return call.Call(Collect, Unflatten(), call.Input(tree), from, options);
 }
 
 nb::object CallOperator(Invocation& call, Object args, Object layouts,
@@ -182,26 +182,28 @@ nb::object CallOperator(Invocation& call, Object args, Object layouts,
     if (PyCallable_Check(local.ptr()) == 0) RaiseExpected("a function", local);
   });
   // `local` runs below, with the GIL, and what it returns needs no flattening.
-  bool computes = false;
   const ShardedOperator op = {
       call.converter().Flatten(output_schema, Use::kShapes),
       output.value_or(Layout::Replicated(Mesh({1}, {}))),
-      [&](const Layout&) { return to; },
-      [&](const Tree& moved) {
-        computes = true;
-        return moved;
-      }};
+      [to](const Layout&) { return to; },
+      [](const Tree& moved) { return moved; }};
   const CallShardedOptions options = {call.Shapes(shapes), check,
                                       call.timeout()};
-  nb::object result =
-      call.Result(call.Wait(CallSharded, call.Input(args), from, op, options));
-  return computes ? local(result) : result;
+  const auto finish = [computes =
+                           op.output_layout.mesh().contains(call.comm().rank()),
+                       local = Share(nb::borrow(local))](
+                          const Converter& converter, const Tree& tree) {
+    const nb::object moved = converter.Unflatten(tree);
+    return computes ? nb::handle(local.get())(moved) : moved;
+  };
+  call.RefuseFutures();
+  return call.Call(CallSharded, finish, call.Input(args), from, op, options);
 }
 
 }  // namespace
 
 void DefineShardedOperations(CommunicatorType& type) {
-  constexpr Forms kPlain = Forms::kPlain, kBoth = Forms::kAlsoPrepared;
+  using enum Forms;
   const nb::kw_only keywords;
   const auto tree = "tree"_a.none();
   const auto split = "split"_a.none();
@@ -218,53 +220,53 @@ void DefineShardedOperations(CommunicatorType& type) {
   const auto check = "check"_a = true;
 
   DefineOperation(
-      type, "dispatch", kPlain, CallDispatch,
+      type, "dispatch", kAlsoAsync, CallDispatch,
       "This rank's rows of a tree that every rank has, and the split. "
       "Gradients flow.\n\n"
       "Rows are dealt in the `order` \"balanced\" or \"zigzag\", or by "
       "`sizes`, "
       "or by an earlier `split`, which also gives the dim.",
       tree, dim, keywords, given_split, sizes, order, out, copy, check);
-  DefineOperation(type, "scatter", kBoth, CallScatter,
+  DefineOperation(type, "scatter", kAlsoPrepared, CallScatter,
                   "`dispatch` of a tree that only the root has. Detached.",
                   "tree"_a = nb::none(), "root"_a = 0, dim, keywords,
                   given_split, sizes, order, out, copy);
-  DefineOperation(type, "undispatch", kBoth, CallUndispatch,
+  DefineOperation(type, "undispatch", kAlsoPrepared, CallUndispatch,
                   "The whole sequence, from every rank's rows. Gradients flow.",
                   tree, split, keywords, out, copy, check);
   DefineOperation(
-      type, "seq_to_heads", kBoth, CallSeqToHeads,
+      type, "seq_to_heads", kAlsoPrepared, CallSeqToHeads,
       "From some rows of all heads to all rows of some. Gradients flow.\n\n"
       "Each query head lands with its KV head. `groups` names the count of KV "
       "heads when queries go in a call of their own.",
       tree, split, head_dim, "groups"_a = nb::none(), keywords, out, copy,
       check);
   DefineOperation(
-      type, "heads_to_seq", kBoth, CallHeadsToSeq,
+      type, "heads_to_seq", kAlsoPrepared, CallHeadsToSeq,
       "The way back from `seq_to_heads`. Gradients flow.\n\n"
       "`heads` is each rank's count, which check=False needs if they differ.",
       tree, split, head_dim, keywords, "heads"_a = nb::none(), out, copy,
       check);
   DefineOperation(
-      type, "reshard", kBoth, CallReshard,
+      type, "reshard", kAlsoPrepared, CallReshard,
       "Moves every tensor from one layout to another. Gradients flow.\n\n"
       "`src` and `dst` are each a Layout, a function of path, dtype and ndim, "
       "or a tree of those that is a prefix of `tree`. `global_shapes`, a tree "
       "of Specs, spares the ranks telling each other their shapes.",
       tree, src, dst, keywords, shapes, out, copy, check);
-  DefineOperation(type, "distribute", kPlain, CallDistribute,
+  DefineOperation(type, "distribute", kAlsoAsync, CallDistribute,
                   "This rank's parts of the root's full tree, detached.", tree,
                   dst, "root"_a = 0, keywords, out, copy);
   DefineOperation(
-      type, "collect", kPlain, CallCollect,
+      type, "collect", kAlsoAsync, CallCollect,
       "The full tree, detached: on every rank, or else on `root` alone.", tree,
       src, "root"_a = nb::none(), keywords, shapes, out, copy);
   DefineOperation(
-      type, "call_sharded", kPlain, CallOperator,
+      type, "call_sharded", kAlsoAsync, CallOperator,
       "Reshards `args` from `layouts` to `wanted(output_layout)`, and returns "
       "`local(args)`. The arguments arrive detached.\n\n"
       "Ranks outside the output's mesh get placeholders for `output_schema`, a "
-      "tree of Specs.",
+      "tree of Specs. With `async_op`, `local` runs in the first `wait`.",
       "args"_a.none(), "layouts"_a.none(), keywords, "local"_a, "wanted"_a,
       "output_layout"_a, "output_schema"_a.none(), shapes, check);
 }

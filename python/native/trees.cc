@@ -6,21 +6,21 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "treecomm/core/base/bytes.h"
-#include "treecomm/core/base/limits.h"
-#include "treecomm/core/tree/tree_access.h"
+#include "treecomm/core/tree/tree_builder.h"
+#include "treecomm/core/tree/tree_node.h"
 #include "treecomm/python/native/arguments.h"
 #include "treecomm/python/native/arrays.h"
-#include "treecomm/python/native/structure_notes.h"
 
 namespace treecomm::python {
 namespace {
 
-using internal::ByteWriter;
-using internal::LeafType;
-using internal::Node;
-using internal::StructurePtr;
-using internal::TreeAccess;
+// A leaf's tag says what it arrives as. PyTorch tensors, like C++'s, have none.
+enum class LeafTag : uint8_t { kNone, kNumpy, kNumpyScalar, kRequiresGrad };
+constexpr std::string_view kLeafTags[] = {"", "numpy", "numpy scalar", "grad"};
+
+constexpr std::string_view TextOfTag(LeafTag tag) {
+  return kLeafTags[static_cast<int>(tag)];
+}
 
 // Nothing if it is not a whole number of 64 bits.
 std::optional<int64_t> Int64Of(PyObject* number) {
@@ -47,26 +47,27 @@ nb::object MakeKey(const Key& key) {
 
 // `make_leaf` gets each leaf's node, in order.
 template <typename MakeLeaf>
-nb::object Build(const Node* node, MakeLeaf& make_leaf) {
-  if (node->kind == NodeKind::kLeaf) return make_leaf(*node);
-  const Py_ssize_t size = node->num_children;
-  nb::object made = Own(node->kind == NodeKind::kDict   ? PyDict_New()
-                        : node->kind == NodeKind::kList ? PyList_New(size)
-                                                        : PyTuple_New(size));
-  const Node* child = node + 1;
-  for (Py_ssize_t i = 0; i < size; ++i, child += child->num_nodes) {
+nb::object Build(TreeNode node, MakeLeaf& make_leaf) {
+  const NodeKind kind = node.kind();
+  if (kind == NodeKind::kLeaf) return make_leaf(node);
+  const auto size = static_cast<Py_ssize_t>(node.size());
+  nb::object made = Own(kind == NodeKind::kDict   ? PyDict_New()
+                        : kind == NodeKind::kList ? PyList_New(size)
+                                                  : PyTuple_New(size));
+  TreeNode child = node.first_child();
+  for (Py_ssize_t i = 0; i < size; ++i, child = child.next_sibling()) {
     nb::object item = Build(child, make_leaf);
-    if (node->kind == NodeKind::kList) {
+    if (kind == NodeKind::kList) {
       PyList_SET_ITEM(made.ptr(), i, item.release().ptr());
-    } else if (node->kind == NodeKind::kTuple) {
+    } else if (kind == NodeKind::kTuple) {
       PyTuple_SET_ITEM(made.ptr(), i, item.release().ptr());
-    } else if (PyDict_SetItem(made.ptr(), MakeKey(child->key).ptr(),
+    } else if (PyDict_SetItem(made.ptr(), MakeKey(child.key()).ptr(),
                               item.ptr()) != 0) {
       nb::raise_python_error();
     }
   }
-  if (node->tag.empty()) return made;
-  return FromPackage("_containers", "rebuild")(MakeText(node->tag), made);
+  if (node.tag().empty()) return made;
+  return FromPackage("_containers", "rebuild")(MakeText(node.tag()), made);
 }
 
 // A leaf that fails its operation on every rank.
@@ -75,8 +76,12 @@ struct Refusal {
 };
 
 struct PythonStructure {
-  StructurePtr structure;
+  Tree tree;  // Its leaves are null.
 };
+
+// The number of leaves to reserve room for: most trees are like the last one.
+size_t expected_leaves = 0;
+constexpr size_t kMostExpectedLeaves = 4096;
 
 }  // namespace
 
@@ -85,58 +90,37 @@ class Converter::Flattener {
   Flattener(Converter& converter, Use use) : converter_(converter), use_(use) {}
 
   Tree Run(nb::handle object) {
-    // Most calls are like the last, and leaves are dear to move.
-    constexpr size_t kMostReserved = 4096;
-    static size_t last_size = 0;
-    leaves_.reserve(last_size);
     try {
-      Visit(object.ptr(), nullptr, 0);
+      Visit(object.ptr());
     } catch (const nb::python_error& error) {
       if (!error.matches(PyExc_Exception)) throw;
       std::reverse(failed_at_.begin(), failed_at_.end());
-      return InvalidTree(absl::InvalidArgumentError(
+      return Tree::Invalid(absl::InvalidArgumentError(
           absl::StrCat("at ", PathToString(failed_at_), ": ", Capture(error))));
     }
-    last_size = std::min(leaves_.size(), kMostReserved);
-    return TreeAccess::Make(StructureOf(notes_.bytes()), std::move(leaves_));
+    Tree tree = std::move(builder_).Finish();
+    expected_leaves = std::min(tree.leaves().size(), kMostExpectedLeaves);
+    return tree;
   }
 
  private:
-  // `key` is null outside a dict.
-  void Visit(PyObject* object, PyObject* key, int depth) {
-    ++nodes_;
+  void Visit(PyObject* object) {
     if (const Library library = LibraryOf(object); library != Library::kNone) {
-      if (use_ == Use::kObjects) return AddOpaque(object, key, {});
+      if (use_ == Use::kObjects) return AddPlaceholder(object);
       return AddArray(
-          library, object, key,
+          library, object,
           library == Library::kNumpy ? LeafTag::kNumpy : LeafTag::kNone);
     }
     if (PyDict_CheckExact(object) || PyList_CheckExact(object) ||
         PyTuple_CheckExact(object)) {
-      return AddContainer(object, key, {}, depth);
+      return AddContainer(object, {});
     }
-    if (use_ == Use::kObjects || !AddPlain(object, key)) {
-      AddOther(object, key, depth);
-    }
-  }
-
-  void Note(Step step, PyObject* key) {
-    notes_.Fixed(step);
-    if (key == nullptr) return;
-    const bool is_text = PyUnicode_CheckExact(key);
-    notes_.Fixed<uint8_t>(is_text ? 1 : 0);
-    if (is_text) {
-      nb::object storage;
-      notes_.Text(TextOf(key, storage));
-    } else {
-      notes_.Fixed(NumberOfKey(key));
-    }
+    if (use_ == Use::kObjects || !AddPlain(object)) AddOther(object);
   }
 
   template <typename T>
-  void Add(T value, PyObject* key, LeafTag tag = LeafTag::kNone) {
-    const Leaf& leaf = leaves_.emplace_back(std::move(value));
-    Note({NodeKind::kLeaf, LeafType::Of(leaf), tag}, key);
+  void Add(T value, LeafTag tag = LeafTag::kNone) {
+    builder_.Add(std::move(value), TextOfTag(tag));
   }
 
   std::shared_ptr<const void> Keep(PyObject* object) {
@@ -144,78 +128,82 @@ class Converter::Flattener {
     return {converter_.objects_, object};
   }
 
-  // Past a limit the walk stops, and building the structure says which.
-  bool PastLimit() const { return too_deep_ || nodes_ > kMaxNodes; }
-
-  void AddContainer(PyObject* object, PyObject* key, std::string_view tag,
-                    int depth) {
+  void AddContainer(PyObject* object, std::string_view tag) {
     const NodeKind kind = PyDict_CheckExact(object)   ? NodeKind::kDict
                           : PyList_CheckExact(object) ? NodeKind::kList
                                                       : NodeKind::kTuple;
-    Note({kind}, key);
-    notes_.Text(tag);
-    too_deep_ |= depth == kMaxDepth;
+    builder_.Open(kind, tag);
     if (kind == NodeKind::kDict) {
-      PyObject* name = nullptr;
+      PyObject* key = nullptr;
       PyObject* item = nullptr;
-      for (Py_ssize_t at = 0;
-           !PastLimit() && PyDict_Next(object, &at, &name, &item) != 0;) {
-        if (!PyUnicode_CheckExact(name)) NumberOfKey(name);
-        VisitChild(nb::borrow(item), nb::borrow(name), 0, depth);
+      for (Py_ssize_t at = 0; !builder_.past_limit() &&
+                              PyDict_Next(object, &at, &key, &item) != 0;) {
+        SetKey(key);
+        VisitChild(nb::borrow(item), nb::borrow(key), 0);
       }
     } else {
       for (Py_ssize_t i = 0;
-           !PastLimit() && i < PySequence_Fast_GET_SIZE(object); ++i) {
-        VisitChild(nb::borrow(PySequence_Fast_GET_ITEM(object, i)), {}, i,
-                   depth);
+           !builder_.past_limit() && i < PySequence_Fast_GET_SIZE(object);
+           ++i) {
+        VisitChild(nb::borrow(PySequence_Fast_GET_ITEM(object, i)), {}, i);
       }
     }
-    Note({kClose}, nullptr);
+    builder_.Close();
+  }
+
+  void SetKey(PyObject* key) {
+    if (!PyUnicode_CheckExact(key)) return builder_.SetKey(NumberOfKey(key));
+    nb::object storage;
+    builder_.SetKey(TextOf(key, storage));
   }
 
   // It holds references, since another thread may edit the container meanwhile.
   void VisitChild(const nb::object& item, const nb::object& key,
-                  Py_ssize_t index, int depth) {
+                  Py_ssize_t index) {
     try {
-      Visit(item.ptr(), key.ptr(), depth + 1);
+      Visit(item.ptr());
     } catch (const nb::python_error&) {
       failed_at_.push_back(key ? ToKey(key) : Key(index));
       throw;
     }
   }
 
-  bool AddPlain(PyObject* object, PyObject* key) {
+  bool AddPlain(PyObject* object) {
     if (object == Py_None) {
-      Add(nullptr, key);
+      Add(nullptr);
     } else if (PyFloat_CheckExact(object)) {
-      Add(PyFloat_AS_DOUBLE(object), key);
+      Add(PyFloat_AS_DOUBLE(object));
     } else if (PyBool_Check(object)) {
-      Add(object == Py_True, key);
+      Add(object == Py_True);
     } else if (PyLong_CheckExact(object)) {
       const std::optional<int64_t> number = Int64Of(object);
-      number ? Add(*number, key) : AddOpaque(object, key, "int past 64 bits");
+      number ? Add(*number) : AddOpaque(object, "int past 64 bits");
     } else if (PyUnicode_CheckExact(object)) {
-      Add(TextOf(object), key);
+      Add(TextOf(object));
     } else if (PyBytes_CheckExact(object)) {
       Add(Bytes{{PyBytes_AS_STRING(object),
-                 static_cast<size_t>(PyBytes_GET_SIZE(object))}},
-          key);
+                 static_cast<size_t>(PyBytes_GET_SIZE(object))}});
     } else {
       return false;
     }
     return true;
   }
 
-  void AddOpaque(PyObject* object, PyObject* key, std::string type_name) {
-    Add(Opaque{Keep(object), std::move(type_name)}, key);
+  void AddPlaceholder(PyObject* object) {
+    Keep(object);
+    Add(nullptr);
   }
 
-  void AddArray(Library library, PyObject* array, PyObject* key, LeafTag tag) {
+  void AddOpaque(PyObject* object, std::string type_name) {
+    Add(Opaque{Keep(object), std::move(type_name)});
+  }
+
+  void AddArray(Library library, PyObject* array, LeafTag tag) {
     std::optional<Tensor> tensor = View(library, array, Keep(array));
     if (!tensor) [[unlikely]]
-      return AddForeign(array, key);
+      return AddForeign(array);
     if (use_ == Use::kShapes) {
-      return Add(internal::TensorAccess::SpecOf(*tensor), key, tag);
+      return Add(Check(Tensor::Spec(tensor->dtype(), tensor->shape())), tag);
     }
     const DType dtype = tensor->dtype();
     if (use_ == Use::kDifferentiable && library == Library::kTorch &&
@@ -232,49 +220,45 @@ class Converter::Flattener {
           nb::handle(array), use_ == Use::kInPlace);
       tensor = View(library, copy.ptr(), Keep(copy.ptr()));
     }
-    Add(*std::move(tensor), key, tag);
+    Add(*std::move(tensor), tag);
   }
 
-  void AddForeign(PyObject* object, PyObject* key) {
-    AddOpaque(object, key,
+  void AddForeign(PyObject* object) {
+    AddOpaque(object,
               TextOf(FromPackage("_arrays", "type_name")(nb::handle(object))));
   }
 
   // Everything whose type is not one that this file knows.
-  void AddOther(PyObject* object, PyObject* key, int depth) {
+  void AddOther(PyObject* object) {
     const nb::handle handle(object);
     if (nb::isinstance<Refusal>(handle) && use_ != Use::kObjects) {
       Raise(absl::InvalidArgumentError(nb::cast<Refusal&>(handle).why));
     }
     const nb::object opened = FromPackage("_containers", "as_builtin")(handle);
     if (!opened.is_none()) {
-      return AddContainer(nb::object(opened[0]).ptr(), key, TextOf(opened[1]),
-                          depth);
+      return AddContainer(nb::object(opened[0]).ptr(), TextOf(opened[1]));
     }
     LoadImportedLibraries();
-    if (use_ == Use::kObjects) return AddOpaque(object, key, {});
+    if (use_ == Use::kObjects) return AddPlaceholder(object);
     const nb::object facts =
         FromPackage("_arrays", "as_leaf")(handle, use_ == Use::kInPlace);
-    if (facts.is_none()) return AddForeign(object, key);
+    if (facts.is_none()) return AddForeign(object);
     const nb::object leaf = facts[0];
     const auto tag = static_cast<LeafTag>(nb::cast<int>(facts[1]));
     if (PyFloat_CheckExact(leaf.ptr())) {
-      Add(PyFloat_AS_DOUBLE(leaf.ptr()), key, tag);
+      Add(PyFloat_AS_DOUBLE(leaf.ptr()), tag);
     } else if (PyTuple_CheckExact(leaf.ptr())) {
       Add(Check(Tensor::Spec(static_cast<DType>(nb::cast<int>(leaf[0])),
                              ToIntegers(leaf[1]))),
-          key, tag);
+          tag);
     } else {
-      AddArray(LibraryOf(leaf.ptr()), leaf.ptr(), key, tag);
+      AddArray(LibraryOf(leaf.ptr()), leaf.ptr(), tag);
     }
   }
 
   Converter& converter_;
   Use use_;
-  ByteWriter notes_;
-  std::vector<Leaf> leaves_;
-  int64_t nodes_ = 0;
-  bool too_deep_ = false;
+  TreeBuilder builder_{expected_leaves};
   Path failed_at_;  // From the leaf up.
 };
 
@@ -285,14 +269,18 @@ class Converter::Unflattener {
         leaves_(tree.leaves()),
         tracks_(converter.tracks_) {}
 
-  nb::object operator()(const Node& node) const {
-    const Leaf& leaf = leaves_[node.first_leaf];
-    nb::object made = Make(leaf, node.tag);
-    if (tracks_ && node.tag == TextOfTag(LeafTag::kRequiresGrad) &&
-        (IsFloat(node.type.dtype) || IsComplex(node.type.dtype))) {
-      return made.attr("detach")().attr("requires_grad_")();
+  nb::object operator()(TreeNode node) const {
+    const Leaf& leaf = leaves_[node.leaf_index()];
+    const std::string_view tag = node.tag();
+    nb::object made = Make(leaf, tag);
+    if (tracks_ && tag == TextOfTag(LeafTag::kRequiresGrad)) {
+      const auto* tensor = leaf.get_if<Tensor>();
+      if (tensor != nullptr &&
+          (IsFloat(tensor->dtype()) || IsComplex(tensor->dtype()))) {
+        return made.attr("detach")().attr("requires_grad_")();
+      }
     }
-    if (node.tag != TextOfTag(LeafTag::kNumpyScalar)) [[likely]]
+    if (tag != TextOfTag(LeafTag::kNumpyScalar)) [[likely]]
       return made;
     return FromPackage("_arrays", "as_numpy_scalar")(made);
   }
@@ -323,7 +311,7 @@ class Converter::Unflattener {
     if (owner.owner_before(objects_) || objects_.owner_before(owner)) {
       return nullptr;
     }
-    return static_cast<PyObject*>(const_cast<void*>(owner.get()));
+    return nb::handle(static_cast<const PyObject*>(owner.get())).ptr();
   }
 
   const std::shared_ptr<Objects>& objects_;
@@ -351,14 +339,16 @@ std::vector<HeldStorage> Converter::HoldStorage() const {
   return held;
 }
 
+nb::list Converter::LeafObjects() const {
+  nb::list leaves;
+  for (PyObject* object : objects_->all) leaves.append(nb::handle(object));
+  return leaves;
+}
+
 nb::object Converter::Unflatten(const Tree& tree) const {
   Check(tree.status());
   Unflattener make_leaf(*this, tree);
-  return Build(TreeAccess::structure(tree).nodes().data(), make_leaf);
-}
-
-Tree InvalidTree(absl::Status error) {
-  return TreeAccess::Make(internal::Structure::Invalid(std::move(error)), {});
+  return Build(TreeNode(tree), make_leaf);
 }
 
 bool ForEachChild(nb::handle object,
@@ -408,21 +398,20 @@ void DefineTrees(nb::module_& module) {
           "unflatten",
           [](const PythonStructure& self, nb::handle leaves) {
             const nb::tuple all(leaves);
-            const Node& root = self.structure->root();
-            if (all.size() != root.num_leaves) {
+            if (all.size() != self.tree.leaves().size()) {
               throw nb::value_error("the number of leaves has changed");
             }
-            auto make_leaf = [&](const Node& node) -> nb::object {
-              return all[node.first_leaf];
+            auto make_leaf = [&](TreeNode node) -> nb::object {
+              return all[node.leaf_index()];
             };
-            return Build(&root, make_leaf);
+            return Build(TreeNode(self.tree), make_leaf);
           },
           nb::arg("leaves"), "The same containers around other leaves.")
       .def(
           "paths",
           [](const PythonStructure& self) {
             nb::list paths;
-            for (const Path& path : self.structure->LeafPaths()) {
+            for (const Path& path : self.tree.paths()) {
               paths.append(MakePath(path));
             }
             return paths;
@@ -432,19 +421,16 @@ void DefineTrees(nb::module_& module) {
   module.def(
       "flatten",
       [](nb::handle object) {
-        Tree tree = Converter().Flatten(object, Use::kObjects);
+        Converter converter;
+        Tree tree = converter.Flatten(object, Use::kObjects);
+        if (tree.status().ok()) {
+          return nb::make_tuple(converter.LeafObjects(),
+                                PythonStructure{std::move(tree)});
+        }
+        TakeCaptured();
         nb::list leaves;
-        for (const Leaf& leaf : tree.leaves()) {
-          leaves.append(nb::handle(static_cast<const PyObject*>(
-              leaf.get_if<Opaque>()->object.get())));
-        }
-        if (!tree.status().ok()) {
-          TakeCaptured();
-          leaves.append(Refusal{std::string(tree.status().message())});
-          tree = Tree();
-        }
-        return nb::make_tuple(
-            leaves, PythonStructure{TreeAccess::shared_structure(tree)});
+        leaves.append(Refusal{std::string(tree.status().message())});
+        return nb::make_tuple(leaves, PythonStructure{});
       },
       nb::arg("tree").none(),
       "The leaves of a tree, depth first, and its structure.");

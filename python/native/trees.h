@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "absl/status/status.h"
 #include "treecomm/core/tree/tree.h"
 #include "treecomm/python/native/arrays.h"
 #include "treecomm/python/native/interpreter.h"
@@ -27,7 +26,7 @@ enum class Use : uint8_t {
   kInPlace,
   // Every tensor becomes a spec.
   kShapes,
-  // Every leaf becomes an Opaque, which points at the Python object.
+  // Every leaf becomes null. LeafObjects has what they were.
   kObjects,
 };
 
@@ -45,6 +44,8 @@ class Converter {
   bool needs_grad() const { return needs_grad_; }
   // That of each PyTorch leaf so far.
   std::vector<HeldStorage> HoldStorage() const;
+  // After one Flatten for Use::kObjects.
+  nb::list LeafObjects() const;
 
   nb::object Unflatten(const Tree& tree) const;
 
@@ -67,8 +68,6 @@ class Converter {
 struct Tracked {
   nb::object tree;
 };
-
-Tree InvalidTree(absl::Status error);
 
 // For trees of options. False if `object` is not a container.
 bool ForEachChild(nb::handle object,

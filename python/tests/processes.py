@@ -19,11 +19,13 @@ LIMIT_SECONDS = 300
 
 ENVIRONMENT = {
     "PYTHONPATH": os.pathsep.join([str(PACKAGE.parent), str(Path(__file__).parent)]),
+    "PYTHONUNBUFFERED": "",  # Or the words of ranks that print at once would mix.
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
     "UCX_TLS": "self,sm",
-    "FI_PROVIDER": "shm",
+    "FI_PROVIDER": "shm" if sys.platform == "linux" else "tcp",
+    "FI_TCP_IFACE": "lo0",
 }
 
 

@@ -38,7 +38,10 @@ def test_the_stubs_describe_the_native_module():
             if isinstance(node, ast.ClassDef):
                 check(node, native)
             elif not isinstance(native, property) and node.name != "__contains__":
-                assert form(node) == native_form(native), node.name
+                names, keywords, defaults = native_form(native)
+                if "async_op: Literal[True]" in ast.unparse(node):  # The second overload.
+                    defaults[-1] = None
+                assert form(node) == (names, keywords, defaults), node.name
 
     check(STUBS, _core)
 

@@ -7,6 +7,7 @@ import threading
 import time
 
 import pytest
+import test_async
 import test_cases
 import test_operations
 import torch
@@ -17,7 +18,7 @@ from processes import launch, run_all, run_gloo, run_mpi
 
 SHARED = {
     name: test
-    for module in (test_cases, test_operations)
+    for module in (test_async, test_cases, test_operations)
     for name, test in vars(module).items()
     if hasattr(test, "body")
 }

@@ -12,7 +12,7 @@ error. PyTorch, NumPy, MPI and CUDA are each loaded on use.
 from ._arrays import Spec
 from ._backends import from_mpi, from_torch
 from ._containers import register
-from ._core import Communicator, Layout, Mesh, Prepared, SequenceSplit, Trace
+from ._core import Communicator, Layout, Mesh, Prepared, SequenceSplit, Trace, Work
 from ._errors import Error, MismatchError
 from ._placements import Partial, Replicate, Shard
 from ._reports import Explanation, RankCost, Stats, explain
@@ -35,6 +35,7 @@ __all__ = [
     "Spec",
     "Stats",
     "Trace",
+    "Work",
     "explain",
     "from_mpi",
     "from_torch",

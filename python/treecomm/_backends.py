@@ -1,5 +1,6 @@
 """Communicators between processes."""
 
+import functools
 import os
 from pathlib import Path
 from typing import Any, Literal
@@ -21,6 +22,19 @@ def _plugin(backend: str) -> str:
     return str(path)
 
 
+def _open(group: Any, backend: str, options: _core.Options) -> _core.Communicator:
+    if backend == "gloo":
+        start = functools.partial(_core.open_gloo, options, *group.gloo_arguments())
+    else:
+        plugin = _plugin("nccl")
+        start = functools.partial(_core.open_nccl, plugin, options, *group.nccl_arguments())
+    try:
+        return start()
+    except BaseException:
+        group.give_up_attempt(backend)
+        raise
+
+
 def from_torch(
     group: Any = None,
     *,
@@ -31,26 +45,29 @@ def from_torch(
 ) -> _core.Communicator:
     """The communicator of a ProcessGroup or a DeviceMesh. Later calls return the same one.
 
+    The first call waits for every rank of the group. So does the first after the communicator has
+    closed, which opens a new one, with the old one's options unless others are given.
+
     None is the default group, which is initialised from torchrun's variables if need be. Ranks are
     the group's: `torch.distributed.get_process_group_ranks(group)[r]` is the global rank of rank r.
     Those of a DeviceMesh of several dims are in the order of their global ranks.
 
-    A Gloo group is itself the transport. An NCCL group starts treecomm's NCCL backend, on the
-    current GPU, with PyTorch's current stream and its allocator. `device` chooses if the group has
-    both; the default is the mesh's device, or else NCCL.
+    A Gloo group gets Gloo connections of treecomm's own. An NCCL group starts treecomm's NCCL
+    backend, on the current GPU, with PyTorch's current stream and its allocator. `device` chooses
+    if the group has both; the default is the mesh's device, or else NCCL.
     """
     from . import _torch_groups
 
     found = _torch_groups.group_of(group)
     backend = found.choose_backend(device or getattr(group, "device_type", None))
     known = found.communicators
-    if backend not in known:
-        options = _core.Options(timeout, staging_bytes, trace)
-        if backend == "gloo":
-            comm = _core.open_gloo(found.gloo_backend(), options)
-        else:
-            plugin = _plugin("nccl")
-            comm = _core.open_nccl(plugin, options, *found.nccl_arguments())
+    if backend not in known or known[backend][0].closed:
+        if backend in known:
+            old, old_staging_bytes, old_trace = known[backend]
+            timeout = old.timeout if timeout is None else timeout
+            staging_bytes = old_staging_bytes if staging_bytes is None else staging_bytes
+            trace = old_trace if trace is None else trace
+        comm = _open(found, backend, _core.Options(timeout, staging_bytes, trace))
         known[backend] = comm, staging_bytes, trace
     comm, first_staging_bytes, first_trace = known[backend]
     if staging_bytes not in (None, first_staging_bytes) or trace not in (None, first_trace):

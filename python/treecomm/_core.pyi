@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from os import PathLike
-from typing import Any, Literal, SupportsFloat
+from typing import Any, Literal, SupportsFloat, overload
 
 from ._placements import Partial, Replicate, Shard
 from ._reports import Stats
@@ -61,10 +61,16 @@ class Trace:
     def to_json(self) -> str: ...
     def write(self, path: str | PathLike[str]) -> None: ...
 
+class Work:
+    def wait(self) -> Tree: ...
+    def is_completed(self) -> bool: ...
+    def get_future(self) -> Any: ...
+    def _when_ended(self, callback: Callable[[], object]) -> None: ...
+
 class Prepared:
     @property
     def result(self) -> Tree: ...
-    def run(self, *, timeout: Timeout = None) -> Tree: ...
+    def run(self, *, timeout: Timeout = None, async_op: bool = False) -> Tree: ...
 
 class Communicator:
     @property
@@ -94,6 +100,7 @@ class Communicator:
         copy: bool = False,
         check: bool = True,
         timeout: Timeout = None,
+        async_op: bool = False,
     ) -> Tree: ...
     def all_reduce(
         self,
@@ -107,6 +114,7 @@ class Communicator:
         out: Tree = None,
         check: bool = True,
         timeout: Timeout = None,
+        async_op: bool = False,
     ) -> Tree: ...
     def reduce(
         self,
@@ -121,7 +129,9 @@ class Communicator:
         out: Tree = None,
         check: bool = True,
         timeout: Timeout = None,
+        async_op: bool = False,
     ) -> Tree: ...
+    @overload
     def all_gather(
         self,
         tree: Tree,
@@ -130,7 +140,20 @@ class Communicator:
         copy: bool = False,
         check: bool = True,
         timeout: Timeout = None,
+        async_op: Literal[False] = False,
     ) -> list[Tree]: ...
+    @overload
+    def all_gather(
+        self,
+        tree: Tree,
+        *,
+        out: Sequence[Tree] | None = None,
+        copy: bool = False,
+        check: bool = True,
+        timeout: Timeout = None,
+        async_op: Literal[True],
+    ) -> Work: ...
+    @overload
     def gather(
         self,
         tree: Tree,
@@ -139,7 +162,19 @@ class Communicator:
         out: Sequence[Tree] | None = None,
         copy: bool = False,
         timeout: Timeout = None,
+        async_op: Literal[False] = False,
     ) -> list[Tree] | None: ...
+    @overload
+    def gather(
+        self,
+        tree: Tree,
+        root: int = 0,
+        *,
+        out: Sequence[Tree] | None = None,
+        copy: bool = False,
+        timeout: Timeout = None,
+        async_op: Literal[True],
+    ) -> Work: ...
     def all_gather_concat(
         self,
         tree: Tree,
@@ -148,7 +183,9 @@ class Communicator:
         out: Tree = None,
         copy: bool = False,
         timeout: Timeout = None,
+        async_op: bool = False,
     ) -> Tree: ...
+    @overload
     def all_to_all(
         self,
         trees: Sequence[Tree],
@@ -156,9 +193,29 @@ class Communicator:
         out: Sequence[Tree] | None = None,
         copy: bool = False,
         timeout: Timeout = None,
+        async_op: Literal[False] = False,
     ) -> list[Tree]: ...
-    def send(self, tree: Tree, dst: int, *, timeout: Timeout = None) -> None: ...
-    def recv(self, src: int, *, out: Tree = None, timeout: Timeout = None) -> Tree: ...
+    @overload
+    def all_to_all(
+        self,
+        trees: Sequence[Tree],
+        *,
+        out: Sequence[Tree] | None = None,
+        copy: bool = False,
+        timeout: Timeout = None,
+        async_op: Literal[True],
+    ) -> Work: ...
+    @overload
+    def send(
+        self, tree: Tree, dst: int, *, timeout: Timeout = None, async_op: Literal[False] = False
+    ) -> None: ...
+    @overload
+    def send(
+        self, tree: Tree, dst: int, *, timeout: Timeout = None, async_op: Literal[True]
+    ) -> Work: ...
+    def recv(
+        self, src: int, *, out: Tree = None, timeout: Timeout = None, async_op: bool = False
+    ) -> Tree: ...
     def send_recv(
         self,
         tree: Tree,
@@ -168,7 +225,9 @@ class Communicator:
         out: Tree = None,
         copy: bool = False,
         timeout: Timeout = None,
+        async_op: bool = False,
     ) -> Tree: ...
+    @overload
     def dispatch(
         self,
         tree: Tree,
@@ -181,7 +240,24 @@ class Communicator:
         copy: bool = False,
         check: bool = True,
         timeout: Timeout = None,
+        async_op: Literal[False] = False,
     ) -> tuple[Tree, SequenceSplit]: ...
+    @overload
+    def dispatch(
+        self,
+        tree: Tree,
+        dim: int = 0,
+        *,
+        split: SequenceSplit | None = None,
+        sizes: Sequence[int] | None = None,
+        order: Literal["balanced", "zigzag"] = "balanced",
+        out: Tree = None,
+        copy: bool = False,
+        check: bool = True,
+        timeout: Timeout = None,
+        async_op: Literal[True],
+    ) -> Work: ...
+    @overload
     def scatter(
         self,
         tree: Tree = None,
@@ -194,7 +270,23 @@ class Communicator:
         out: Tree = None,
         copy: bool = False,
         timeout: Timeout = None,
+        async_op: Literal[False] = False,
     ) -> tuple[Tree, SequenceSplit]: ...
+    @overload
+    def scatter(
+        self,
+        tree: Tree = None,
+        root: int = 0,
+        dim: int = 0,
+        *,
+        split: SequenceSplit | None = None,
+        sizes: Sequence[int] | None = None,
+        order: Literal["balanced", "zigzag"] = "balanced",
+        out: Tree = None,
+        copy: bool = False,
+        timeout: Timeout = None,
+        async_op: Literal[True],
+    ) -> Work: ...
     def undispatch(
         self,
         tree: Tree,
@@ -204,6 +296,7 @@ class Communicator:
         copy: bool = False,
         check: bool = True,
         timeout: Timeout = None,
+        async_op: bool = False,
     ) -> Tree: ...
     def seq_to_heads(
         self,
@@ -216,6 +309,7 @@ class Communicator:
         copy: bool = False,
         check: bool = True,
         timeout: Timeout = None,
+        async_op: bool = False,
     ) -> Tree: ...
     def heads_to_seq(
         self,
@@ -228,6 +322,7 @@ class Communicator:
         copy: bool = False,
         check: bool = True,
         timeout: Timeout = None,
+        async_op: bool = False,
     ) -> Tree: ...
     def reshard(
         self,
@@ -240,6 +335,7 @@ class Communicator:
         copy: bool = False,
         check: bool = True,
         timeout: Timeout = None,
+        async_op: bool = False,
     ) -> Tree: ...
     def distribute(
         self,
@@ -250,6 +346,7 @@ class Communicator:
         out: Tree = None,
         copy: bool = False,
         timeout: Timeout = None,
+        async_op: bool = False,
     ) -> Tree: ...
     def collect(
         self,
@@ -261,6 +358,7 @@ class Communicator:
         out: Tree = None,
         copy: bool = False,
         timeout: Timeout = None,
+        async_op: bool = False,
     ) -> Tree: ...
     def call_sharded(
         self,
@@ -274,11 +372,16 @@ class Communicator:
         global_shapes: Tree = None,
         check: bool = True,
         timeout: Timeout = None,
+        async_op: bool = False,
     ) -> Tree: ...
     def split(
         self, color: int | None, key: int = 0, *, timeout: Timeout = None
     ) -> Communicator | None: ...
-    def barrier(self, *, timeout: Timeout = None) -> None: ...
+    @overload
+    def barrier(self, *, timeout: Timeout = None, async_op: Literal[False] = False) -> None: ...
+    @overload
+    def barrier(self, *, timeout: Timeout = None, async_op: Literal[True]) -> Work: ...
+    def duplicate(self, *, timeout: Timeout = None) -> Communicator: ...
     def synchronize(self, *, timeout: Timeout = None) -> None: ...
     def to_host(self, tree: Tree, *, timeout: Timeout = None) -> Tree: ...
     def to_device(self, tree: Tree) -> Tree: ...
@@ -454,7 +557,9 @@ def simulate(
     audit: bool,
     options: Options,
 ) -> None: ...
-def open_gloo(backend: Any, options: Options) -> Communicator: ...
+def open_gloo(
+    options: Options, rank: int, size: int, connect: Callable[..., tuple[Any, Any]]
+) -> Communicator: ...
 def open_mpi(plugin: str, handle: int | None, options: Options) -> Communicator: ...
 def open_nccl(
     plugin: str,

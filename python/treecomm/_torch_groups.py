@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import weakref
 from typing import Any
 
@@ -10,6 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
+from . import _gloo
 from ._core import Communicator
 from ._errors import make_error
 
@@ -22,12 +25,13 @@ class Group:
     rank: int
     backends: dict[str, str]  # By device type.
     store: Any
-    gloo: Any = None
     # By backend: a communicator, and the options that it cannot change.
     communicators: dict[str, tuple[Communicator, Any, Any]] = dataclasses.field(
         default_factory=dict
     )
     parts: dict[tuple[int, ...], Group] = dataclasses.field(default_factory=dict)
+    # By backend: the number of this rank's latest attempt to open a communicator.
+    attempts: dict[str, int] = dataclasses.field(default_factory=dict)
 
     def choose_backend(self, device: str | None) -> str:
         if device in (None, "cuda") and self.backends.get("cuda") == "nccl":
@@ -40,19 +44,35 @@ class Group:
             "INVALID_ARGUMENT",
         )
 
-    def _fresh_store(self, purpose: str) -> Any:
-        """Each rank counts its own starts, so that none reads what an earlier one left."""
-        start = self.store.add(f"treecomm/{purpose}/starts/{self.rank}", 1)
-        return dist.PrefixStore(f"treecomm/{purpose}/{start}", self.store)
+    def _attempt_store(self, backend: str) -> Any:
+        return dist.PrefixStore(f"treecomm/{backend}/{self.attempts[backend]}", self.store)
 
-    def gloo_backend(self) -> Any:
-        if self.gloo is None:
-            self.gloo = dist.ProcessGroupGloo(self._fresh_store("gloo"), self.rank, len(self.ranks))
-        return self.gloo
+    def _join_attempt(self, backend: str) -> Any:
+        """The store of the first attempt that this rank has not joined, nor any rank given up.
+
+        The store keeps this record, so ranks meet however often each of them has tried before.
+        """
+        while True:
+            self.attempts[backend] = self.attempts.get(backend, 0) + 1
+            store = self._attempt_store(backend)
+            if store.add(f"joined/{self.rank}", 1) > 1:  # An earlier process had this store.
+                self.give_up_attempt(backend)
+            elif not store.check(["given up"]):
+                return store
+
+    def give_up_attempt(self, backend: str) -> None:
+        """Makes ranks that come later skip this rank's latest attempt."""
+        with contextlib.suppress(RuntimeError):  # The store may be what failed.
+            self._attempt_store(backend).set("given up", "1")
+
+    def gloo_arguments(self) -> tuple[Any, ...]:
+        """What `_core.open_gloo` takes, from `rank` to `connect`."""
+        connect = functools.partial(_gloo.connect, self._join_attempt("gloo"))
+        return self.rank, len(self.ranks), connect
 
     def nccl_arguments(self) -> tuple[Any, ...]:
         """What `_core.open_nccl` takes, from `rank` to `allocate`."""
-        rank, gpu, store = self.rank, torch.cuda.current_device(), self._fresh_store("nccl")
+        rank, gpu, store = self.rank, torch.cuda.current_device(), self._join_attempt("nccl")
 
         def share_id(mine: bytes) -> bytes:
             if rank == 0:
@@ -75,16 +95,12 @@ _groups: weakref.WeakKeyDictionary[Any, Group] = weakref.WeakKeyDictionary()
 def _of_process_group(process_group: Any) -> Group:
     if process_group not in _groups:
         config = dist.get_backend_config(process_group)
-        group = Group(
+        _groups[process_group] = Group(
             tuple(dist.get_process_group_ranks(process_group)),
             process_group.rank(),
             dict(pair.split(":") for pair in config.split(",")),
             dist.distributed_c10d._get_process_group_store(process_group),
         )
-        if group.backends.get("cpu") == "gloo":
-            gloo = process_group._get_backend(torch.device("cpu"))
-            group.gloo = getattr(gloo, "wrapped_pg", gloo)  # As under TORCH_DISTRIBUTED_DEBUG.
-        _groups[process_group] = group
     return _groups[process_group]
 
 

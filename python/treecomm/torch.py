@@ -61,25 +61,28 @@ def redistribute(
         (comm or treecomm.from_torch()).reshard(leaves[0], None, None, timeout=timeout)
     tensors = {path: x for path, x in zip(paths, leaves, strict=True) if isinstance(x, DTensor)}
 
-    with _Route(comm, timeout).sharing_errors():
+    with _Participants(comm, timeout).sharing_errors():
         mesh_tree = Prefix(device_mesh, lambda node: isinstance(node, DeviceMesh))
         meshes = {path: _mesh(path, x, mesh_tree) for path, x in tensors.items()}
 
     results = {}
-    routes = iter(_routes(tensors, meshes, comm, timeout))
+    exchanges = iter(_exchanges(tensors, meshes, comm, timeout))
     try:
-        for route, members in routes:
-            with route.sharing_errors():
+        for participants, members in exchanges:
+            with participants.sharing_errors():
                 placement_tree = Prefix(placements, _is_placements)
                 for name, prefix in (("device_mesh", mesh_tree), ("placements", placement_tree)):
                     if stray := prefix.stray(paths):
                         raise ValueError(f"{name} has {name_of(stray)}, which the tree lacks")
                 targets = {p: _target(p, tensors[p], meshes[p], placement_tree) for p in members}
-            results.update(_move(route, {path: tensors[path] for path in members}, targets))
+            results.update(_move(participants, {path: tensors[path] for path in members}, targets))
     except treecomm.Error as error:
-        for route, _ in routes:  # The later meshes may have ranks that know nothing of it.
+        for (
+            participants,
+            _,
+        ) in exchanges:  # The later meshes may have ranks that know nothing of it.
             with contextlib.suppress(treecomm.Error):
-                route.refuse(error)
+                participants.refuse(error)
         raise
     return structure.unflatten([results.get(p, x) for p, x in zip(paths, leaves, strict=True)])
 
@@ -121,7 +124,7 @@ def _target(path: Path, tensor: DTensor, mesh: DeviceMesh, placements: Prefix) -
 
 
 @dataclasses.dataclass(frozen=True)
-class _Route:
+class _Participants:
     """Who takes part in an exchange. A rank that does not has no communicator."""
 
     comm: treecomm.Communicator | None
@@ -152,16 +155,16 @@ class _Route:
             raise ValueError(f"at {name_of(path)}: {error}") from None
 
 
-def _routes(
+def _exchanges(
     tensors: dict[Path, DTensor],
     meshes: dict[Path, DeviceMesh],
     comm: treecomm.Communicator | None,
     timeout: Timeout,
-) -> list[tuple[_Route, list[Path]]]:
+) -> list[tuple[_Participants, list[Path]]]:
     if comm is None and any(meshes[path] != x.device_mesh for path, x in tensors.items()):
         comm = treecomm.from_torch()
     if comm is not None:
-        return [(_Route(comm, timeout), list(tensors))]
+        return [(_Participants(comm, timeout), list(tensors))]
 
     by_mesh: dict[DeviceMesh, list[Path]] = {}
     for path, mesh in meshes.items():
@@ -169,14 +172,14 @@ def _routes(
     groups = list(by_mesh.items())
     if len(groups) > 1:  # Ranks may have their keys in different orders.
         groups.sort(key=lambda group: min(map(name_of, group[1])))
-    routes = []
+    exchanges = []
     for mesh, members in groups:
-        route = _Route(None, timeout)
+        participants = _Participants(None, timeout)
         if mesh.get_coordinate() is not None:
             entries = group_of(mesh).ranks
-            route = _Route(treecomm.from_torch(mesh), timeout, entries)
-        routes.append((route, members))
-    return routes
+            participants = _Participants(treecomm.from_torch(mesh), timeout, entries)
+        exchanges.append((participants, members))
+    return exchanges
 
 
 @functools.lru_cache(maxsize=1024)
@@ -211,29 +214,29 @@ def _local(tensor: DTensor) -> torch.Tensor | None:
 
 
 def _exchange(
-    route: _Route, tensors: dict[Path, DTensor], targets: dict[Path, DTensorSpec]
+    participants: _Participants, tensors: dict[Path, DTensor], targets: dict[Path, DTensorSpec]
 ) -> dict[Path, DTensor]:
     """Grad mode is off, or no tensor requires grad."""
-    if route.comm is None:
+    if participants.comm is None:
         return {
             path: DTensor(x._local_tensor.detach(), targets[path], requires_grad=False)
             for path, x in tensors.items()
         }
-    with route.sharing_errors():
-        src = nest({path: route.layout(path, x._spec) for path, x in tensors.items()})
-        dst = nest({path: route.layout(path, spec) for path, spec in targets.items()})
+    with participants.sharing_errors():
+        src = nest({path: participants.layout(path, x._spec) for path, x in tensors.items()})
+        dst = nest({path: participants.layout(path, spec) for path, spec in targets.items()})
     before = {path: _local(x) for path, x in tensors.items()}
     metas = {path: spec.tensor_meta for path, spec in targets.items()}
     shapes = nest({path: treecomm.Spec(meta.dtype, meta.shape) for path, meta in metas.items()})
     with torch.no_grad():
-        after = route.comm.reshard(
-            nest(before), src, dst, global_shapes=shapes, timeout=route.timeout
+        after = participants.comm.reshard(
+            nest(before), src, dst, global_shapes=shapes, timeout=participants.timeout
         )
     results = {}
     for path, old in before.items():
         new = leaf_at(after, path)
         # As in PyTorch, a new shard neither aliases the old tensor nor keeps it alive.
-        may_alias = old is None or (new.shape == old.shape and not route.copies)
+        may_alias = old is None or (new.shape == old.shape and not participants.copies)
         if not may_alias and torch._C._is_alias_of(new, old):
             new = new.clone()
         results[path] = DTensor(new, targets[path], requires_grad=False)
@@ -241,11 +244,11 @@ def _exchange(
 
 
 def _move(
-    route: _Route, tensors: dict[Path, DTensor], targets: dict[Path, DTensorSpec]
+    participants: _Participants, tensors: dict[Path, DTensor], targets: dict[Path, DTensorSpec]
 ) -> dict[Path, DTensor]:
     if not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors.values())):
-        return _exchange(route, tensors, targets)
-    results = _Redistribute.apply(route, list(tensors), targets, *tensors.values())
+        return _exchange(participants, tensors, targets)
+    results = _Redistribute.apply(participants, list(tensors), targets, *tensors.values())
     return dict(zip(tensors, results, strict=True))
 
 
@@ -263,14 +266,14 @@ class _Redistribute(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(
         ctx: Any,
-        route: _Route,
+        participants: _Participants,
         paths: list[Path],
         targets: dict[Path, DTensorSpec],
         *inputs: DTensor,
     ) -> tuple[DTensor, ...]:
         tensors = dict(zip(paths, inputs, strict=True))
-        results = _exchange(route, tensors, targets)
-        ctx.route, ctx.sources = route, {path: x._spec for path, x in tensors.items()}
+        results = _exchange(participants, tensors, targets)
+        ctx.participants, ctx.sources = participants, {path: x._spec for path, x in tensors.items()}
         ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(*(results[p] for p in paths if not tensors[p].requires_grad))
         return tuple(results.values())
@@ -280,5 +283,5 @@ class _Redistribute(torch.autograd.Function):  # type: ignore[misc]
         used = {path: g for path, g in zip(ctx.sources, grads, strict=True) if g is not None}
         targets = {path: _gradient_target(ctx.sources[path], g) for path, g in used.items()}
         # Autograd takes a new DTensor for memory of its own, and would accumulate into it.
-        moved = _move(dataclasses.replace(ctx.route, copies=True), used, targets)
+        moved = _move(dataclasses.replace(ctx.participants, copies=True), used, targets)
         return None, None, None, *map(moved.get, ctx.sources)
