@@ -45,6 +45,8 @@ def _start(mpiexec: str | None, scratch: str) -> list[subprocess.Popen[bytes]]:
             for rank in range(_RANKS)
         ]
     env.update(UCX_TLS="self,sm", FI_PROVIDER="shm")
+    if sys.platform == "darwin":  # libfabric has shared memory on Linux only.
+        env.update(FI_PROVIDER="tcp", FI_TCP_IFACE="lo0")
     if b"HYDRA" in subprocess.run([mpiexec, "--version"], capture_output=True).stdout:
         flags = ["-launcher", "fork", "-hosts", "127.0.0.1", "-iface", loopback]
     else:

@@ -6,7 +6,7 @@ from typing import Any
 from .report import ON_GLOO, ON_MPI
 
 _COLOURS = {ON_GLOO: "#2166ac", ON_MPI: "#e08214"}
-_LEGENDS = {ON_GLOO: "On the same Gloo group", ON_MPI: "On MPI (includes the change of transport)"}
+_LEGENDS = {ON_GLOO: "On Gloo", ON_MPI: "On MPI (includes the change of transport)"}
 _WIDTH, _LEFT, _RIGHT, _TOP, _BAR, _GAP = 720, 140, 660, 70, 12, 8
 
 

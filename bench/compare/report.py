@@ -55,8 +55,8 @@ def _workloads(workloads: dict[str, Any], ratios: dict[str, Any]) -> list[str]:
         for name, times in workloads.items()
     ]
     return [
-        "Median microseconds a call, on the slowest rank. Recipes and peers run on the same Gloo "
-        "group as treecomm does. "
+        "Median microseconds a call, on the slowest rank. Recipes and peers run on Gloo, as "
+        "treecomm does. "
         + (
             "The speed-up on MPI includes the change of transport."
             if ON_MPI in ratios["means"]

@@ -42,10 +42,12 @@ cached() {
         echo "treecomm: setting up $dir" >&2
         rm -rf "$dir"
         "$@" "$dir" >&2 </dev/null
-        touch "$dir/.complete"
+        # shellcheck disable=SC2181 # Before a caller's `||`, Bash ignores `set -e` even so.
+        (($? != 0)) || touch "$dir/.complete"
       fi
     ) 9<>"$dir.lock"
   fi
+  [[ -e $dir/.complete ]] || return
   echo "$dir"
 }
 

@@ -24,7 +24,7 @@ _install_command() {
   case $manager:$1 in
     brew:compiler) echo "xcode-select --install" ;;
     brew:*) echo "brew install $1" ;;
-    *:bazelisk) echo "npm install -g @bazel/bazelisk" ;;
+    *:bazelisk) echo "sudo $manager install npm && sudo npm install -g @bazel/bazelisk" ;;
     *:micromamba) echo "bash <(curl -L https://micro.mamba.pm/install.sh)" ;;
     apt-get:compiler) echo "sudo apt-get install g++" ;;
     apt-get:xz) echo "sudo apt-get install xz-utils" ;;

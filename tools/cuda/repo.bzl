@@ -41,12 +41,19 @@ def _link_toolkit(ctx, root):
     """Links what the build needs into the repository. Returns nvcc, or None and the reason."""
     target = "%s/targets/%s-linux" % (root, "sbsa" if ctx.os.arch == "aarch64" else "x86_64")
     includes = [root + "/include", target + "/include"]
-    libraries = [root + "/lib64", root + "/lib", target + "/lib", root + "/lib/x86_64-linux-gnu"]
+    libraries = [root + "/lib64", root + "/lib", target + "/lib"]
+    libraries += [root + "/lib/x86_64-linux-gnu", root + "/lib/aarch64-linux-gnu"]
     nvcc = _first_file(ctx, [root], "bin/nvcc")
     runtime = _first_file(ctx, includes, "cuda_runtime_api.h")
     archive = _first_file(ctx, libraries, "libcudart_static.a")
-    if not (nvcc and runtime and archive and _first_file(ctx, includes, "nvtx3/nvToolsExt.h")):
-        return None, "there is no complete CUDA Toolkit in %s. Set CUDA_PATH to one." % root
+    nvtx = _first_file(ctx, includes, "nvtx3/nvToolsExt.h")
+    needed = {"nvcc": nvcc, "cuda_runtime_api.h": runtime, "libcudart_static.a": archive, "nvtx3": nvtx}
+    missing = [name for name, file in needed.items() if not file]
+    if missing:
+        return None, "there is no complete CUDA Toolkit in %s: it lacks %s. Set CUDA_PATH to one." % (
+            root,
+            ", ".join(missing),
+        )
 
     release = ctx.execute([nvcc, "--version"]).stdout.partition("release ")[2].partition(",")[0]
     major = release.partition(".")[0]

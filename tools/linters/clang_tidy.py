@@ -17,10 +17,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from compile_flags import Build, describe_build
+from compile_flags import COMMON_HEADERS, Build, describe_build
 
 _DIAGNOSTIC_START = re.compile(r"^(?=\S+:\d+:\d+: (?:error|warning): )", re.MULTILINE)
-_COMMON_HEADERS = "tools/build/common_headers.h"
 _PRECOMPILED = "common_headers.pch"
 
 
@@ -67,9 +66,9 @@ class Checker:
 
     def precompile(self, clang: Path) -> None:
         """Parses the common headers once, which is most of what a file would cost."""
-        flags = self._language_flags + self._build.flags_for(_COMMON_HEADERS)
+        flags = self._language_flags + self._build.flags_for(COMMON_HEADERS)
         output = ["-fpch-instantiate-templates", "-o", _PRECOMPILED]
-        source = ["-xc++-header", f"treecomm/{_COMMON_HEADERS}"]
+        source = ["-xc++-header", f"treecomm/{COMMON_HEADERS}"]
         subprocess.run([clang, *flags, *output, *source], cwd=self._root, check=True)
 
     def check(self, file: str) -> Result:

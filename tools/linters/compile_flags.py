@@ -6,6 +6,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+COMMON_HEADERS = "tools/build/common_headers.h"
+
 _DIRECTORY_FLAGS = ("-iquote", "-isystem", "-I")
 _PARTIAL_RESULT = 3  # Bazel's exit status when --keep_going passed over an error.
 _INCOMPATIBLE = (

@@ -12,9 +12,12 @@ if [[ $(head -c 2 "$1" | LC_ALL=C tr -d '\0') == '#!' ]]; then
 fi
 
 loopback=lo
-[[ $(uname) != Darwin ]] || loopback=lo0
-
 export UCX_TLS=self,sm FI_PROVIDER=shm
+if [[ $(uname) == Darwin ]]; then
+  loopback=lo0
+  export FI_PROVIDER=tcp FI_TCP_IFACE=lo0 # libfabric has shared memory on Linux only.
+fi
+
 launch=("@MPIEXEC@")
 version=$("@MPIEXEC@" --version 2>&1) || true
 case $version in

@@ -20,7 +20,7 @@ def _find_mpicc(ctx):
     else:
         mpicc = ctx.which("mpicc") or ctx.path(_cached_mpicc(ctx))
         why = "Set MPI_HOME, or install one with `%s` or `tools/mpi/install`." % (
-            "brew install mpich" if ctx.os.name.startswith("mac") else "sudo apt-get install libmpich-dev"
+            "brew install open-mpi" if ctx.os.name.startswith("mac") else "sudo apt-get install libopenmpi-dev"
         )
     ctx.watch(mpicc)
     return mpicc if mpicc.exists else None, why

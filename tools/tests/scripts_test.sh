@@ -12,8 +12,6 @@ ln -s "$BASH" "$bin/bash"
 for program in cut dirname mkdir readlink rm sleep touch; do
   ln -s "$(command -v "$program")" "$bin/"
 done
-# Some Linux systems have only the second of each pair.
-ln -s "$(command -v perl || command -v flock)" "$(command -v shasum || command -v sha256sum)" "$bin/"
 failed=0
 
 # mock NAME CODE
@@ -21,6 +19,11 @@ mock() {
   printf '#!/bin/sh\n%s\n' "$2" >"$bin/$1"
   chmod +x "$bin/$1"
 }
+
+# Some Linux systems have only the second of each pair. macOS's cannot be called through a link.
+for program in "$(command -v perl || command -v flock)" "$(command -v shasum || command -v sha256sum)"; do
+  mock "${program##*/}" "exec '$program' \"\$@\""
+done
 
 # expect STATUS OUTPUT [VARIABLE=VALUE...] COMMAND...: the output is a pattern.
 expect() {
@@ -42,7 +45,7 @@ with_cache() {
 }
 
 mock uname 'echo Linux'
-expect 1 '*npm install -g @bazel/bazelisk*apt-get install g++' "$tools/bazel" test
+expect 1 '*apt-get install npm && sudo npm install -g @bazel/bazelisk*apt-get install g++' "$tools/bazel" test
 mock dnf true
 expect 1 '*dnf install gcc-c++' "$tools/bazel" test
 
@@ -59,6 +62,11 @@ expect 0 'bazelisk: 0 ' "$tools/bazel"
 mock real 'echo "real: $*"'
 expect 0 'real: test' BAZEL_REAL="$bin/real" "$tools/bazel" test
 
+# Bazel's own launcher names the version of .bazelversion, even if it has only another.
+expect 1 '*brew install bazelisk' BAZEL_REAL="$bin/bazel-7.7.1" "$tools/bazel" test
+mock bazel-real 'echo "bazel-real: $*"'
+expect 0 'bazel-real: test' BAZEL_REAL="$bin/bazel-7.7.1" "$tools/bazel" test
+
 # A link to the script is neither Bazel nor the place of the checkout.
 rm "$bin/bazelisk"
 ln -s ../checkout/tools/bazel "$bin/bazel"
@@ -72,6 +80,10 @@ expect 0 5891b5b522d5 bash -c "$(with_cache 'short_hash <<<hello')"
   # A step that fails stops the rest, and leaves no entry for the next caller.
   expect 1 '*setting up*/entry' bash -c \
     "$(with_cache 'create() { mkdir "$1"; false; echo went on; }; dir=$(cached entry create)')"
+
+  # Bash ignores `set -e` before a `||`.
+  expect 7 '*setting up*/entry' bash -c \
+    "$(with_cache 'create() { mkdir "$1" && false; }; dir=$(cached entry create) || exit 7')"
 
   # Of two callers at once, one creates the entry and both get it.
   expect 0 'treecomm: setting up*/entry?created?made' bash -c "$(with_cache '

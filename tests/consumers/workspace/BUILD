@@ -29,3 +29,19 @@ cc_binary(
         "on_stand_in": "@treecomm//backends/nccl/stand_in",
     }.items()
 ]
+
+# treecomm's suite and benchmark, as the author of a backend links them.
+[
+    cc_binary(
+        name = name,
+        testonly = True,
+        deps = [
+            program,
+            "@treecomm//backends",
+        ],
+    )
+    for name, program in {
+        "collectives": "@treecomm//bench:collectives_main",
+        "conformance": "@treecomm//tests/conformance:suite",
+    }.items()
+]
