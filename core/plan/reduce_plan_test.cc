@@ -131,7 +131,7 @@ void CheckBytesOfALargeTree(const Case& c,
     if (tensor.count == 0 || result.Get(0).origin == Symbol::kBackendSum)
       continue;
     const int64_t senders =
-        std::min(others, std::ssize(c.layout.teams[tensor.team]));
+        std::min<int64_t>(others, std::ssize(c.layout.teams[tensor.team]));
     const int64_t receivers = c.policy.root ? 1 : others;
     most += tensor.count *
             (senders * DTypeSize(tensor.dtype) + receivers * OutSize(tensor));

@@ -56,5 +56,6 @@ expect_failure 'ABORTED: .*rank 2 left' "$job" exit
 provider=shm
 [[ $(uname) != Darwin ]] || provider=tcp
 expect_failure 'WORLD_SIZE is 2, but MPI sees one process' \
-  env WORLD_SIZE=2 UCX_TLS=self,sm FI_PROVIDER="$provider" FI_TCP_IFACE=lo0 "$program"
+  env WORLD_SIZE=2 UCX_TLS=self,sm FI_PROVIDER="$provider" FI_TCP_IFACE=lo0 \
+  OMPI_MCA_pml=ob1 OMPI_MCA_btl=self HOME="${HOME:-/tmp}" TMPDIR=/tmp "$program"
 exit "$failed"
