@@ -348,7 +348,8 @@ absl::StatusOr<Row> Compare(const Comparison& comparison, int ranks) {
     return Model(rank, clock, comparison.recipe, row.recipe);
   };
   // As on NCCL.
-  SimTraits traits = {.direct_bytes = 1 << 20, .has_all_gather = true};
+  SimTraits traits = {
+      .direct_bytes = 1 << 20, .has_all_gather = true, .can_average = false};
   traits.summable_dtypes |= SimTraits::Bit(DType::kBF16);
   TC_RETURN_IF_ERROR(
       internal::Launch(ranks, fn, {.audit = false, .traits = traits, .seed = 0},

@@ -76,6 +76,7 @@ tc_library(
         ":instruments",
         ":transport",
         "//backends/host",
+        "//backends/host:system",
         "//core/backend",
         "//core/base",
         "@abseil-cpp//absl/functional:function_ref",
@@ -141,6 +142,7 @@ tc_library(
     linkopts = ["-pthread"],
     deps = [
         "//backends/host:kernels",
+        "//backends/host:system",
         "//core/backend",
         "//core/base",
         "@abseil-cpp//absl/functional:function_ref",

@@ -32,7 +32,8 @@ std::string Describe(const Transfer& transfer) {
   std::string text = absl::StrCat(kNames[static_cast<int>(transfer.kind)],
                                   " of ", transfer.bytes, " bytes");
   if (IsSum(transfer.kind)) {
-    absl::StrAppend(&text, " of ", DTypeName(transfer.dtype));
+    absl::StrAppend(&text, " of ", DTypeName(transfer.dtype),
+                    transfer.averages ? " that averages" : "");
   }
   if (HasPeer(transfer.kind)) {
     const bool to =
@@ -80,7 +81,8 @@ const char* Flaw(const Transfer& t, Plane plane, int rank, int size,
       break;
     case Kind::kAllReduce:
     case Kind::kReduce: {
-      if ((traits.summable_dtypes >> static_cast<int>(t.dtype) & 1) == 0) {
+      if ((traits.summable_dtypes >> static_cast<int>(t.dtype) & 1) == 0 ||
+          (t.averages && !traits.can_average)) {
         return "is not in the transport's traits";
       }
       const uintptr_t bits = reinterpret_cast<uintptr_t>(t.src) |
@@ -159,7 +161,7 @@ absl::Status Batch::CheckSameCollectives(const Batch& other) const {
     const Transfer& b = *other.collectives_[i];
     if (a.kind != b.kind || a.bytes != b.bytes ||
         (HasPeer(a.kind) && a.peer != b.peer) ||
-        (IsSum(a.kind) && a.dtype != b.dtype)) {
+        (IsSum(a.kind) && (a.dtype != b.dtype || a.averages != b.averages))) {
       return Differ(rank_, Describe(a), other.rank_, Describe(b));
     }
   }
@@ -233,8 +235,9 @@ void Batch::SumShare(size_t index, absl::Span<const Batch* const> all) {
       addends_.push_back({peer->collectives_[index]->src + offset, 1});
     }
     sum_.Clear();
-    sum_.Add(mine.dtype, ReduceOp::kSum, bytes / DTypeSize(mine.dtype),
-             addends_, result + offset);
+    sum_.Add(mine.dtype, mine.averages ? ReduceOp::kMean : ReduceOp::kSum,
+             bytes / DTypeSize(mine.dtype), addends_, result + offset,
+             static_cast<double>(size));
     RunOnHost(sum_);
     if (!to_all) continue;
     for (const Batch* peer : all) {

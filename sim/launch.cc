@@ -13,6 +13,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "treecomm/backends/host/host_device.h"
+#include "treecomm/backends/host/system.h"
 #include "treecomm/core/base/rank_list.h"
 #include "treecomm/core/base/status_macros.h"
 #include "treecomm/sim/cluster.h"
@@ -130,10 +131,11 @@ std::shared_ptr<Cluster> MakeCluster(int ranks, const SimOptions& options,
       .direct_bytes = options.traits.direct_bytes,
       .summable_dtypes = options.traits.summable_dtypes,
       .has_all_gather = options.traits.has_all_gather,
-      .audits = options.audit};
+      .audits = options.audit,
+      .can_average = options.traits.can_average};
   const bool seeded = options.seed.has_value();
   auto cluster = std::make_shared<Cluster>(
-      ranks, traits, options.spin && !seeded && ranks <= UsableCores(),
+      ranks, traits, options.spin && !seeded && ranks <= UsableCores().count,
       memory == Memory::kHollow);
   cluster->set_scheduler(
       seeded ? MakeSeededScheduler(*cluster, *options.seed)

@@ -35,6 +35,7 @@ struct SimTraits {
                              Bit(DType::kI32) | Bit(DType::kI64) |
                              Bit(DType::kU32) | Bit(DType::kU64);
   bool has_all_gather = false;
+  bool can_average = true;
 };
 
 struct Fault {

@@ -1,24 +1,12 @@
 #include "treecomm/sim/system.h"
 
 #include <dirent.h>
-#include <sched.h>
 
 #include <algorithm>
-#include <thread>
 
 #include "absl/strings/numbers.h"
 
 namespace treecomm::internal {
-
-int UsableCores() {
-#ifdef __linux__
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) {
-    return CPU_COUNT(&cores);
-  }
-#endif
-  return static_cast<int>(std::thread::hardware_concurrency());
-}
 
 std::vector<int64_t> ListThreads() {
   std::vector<int64_t> ids;

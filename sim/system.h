@@ -1,4 +1,4 @@
-// What the simulator needs from the operating system and the processor.
+// How the simulator's threads spin, and how it finds the program's other ones.
 
 #ifndef TREECOMM_SIM_SYSTEM_H_
 #define TREECOMM_SIM_SYSTEM_H_
@@ -7,21 +7,12 @@
 #include <cstdint>
 #include <vector>
 
-namespace treecomm::internal {
+#include "treecomm/backends/host/system.h"
 
-// The cores that this thread may run on.
-int UsableCores();
+namespace treecomm::internal {
 
 // The ids of this process's threads, sorted. None if the system does not say.
 std::vector<int64_t> ListThreads();
-
-inline void RelaxCpu() {
-#if defined(__x86_64__) || defined(__i386__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
 
 // Polls `done` for about as long as a sleep and a wake-up would take.
 template <typename Done>

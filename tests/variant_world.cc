@@ -45,13 +45,14 @@ absl::StatusOr<std::unique_ptr<World>> OpenWorld() {
         .audit = false,
         .traits = {.direct_bytes = int64_t{1} << 30, .summable_dtypes = 0}});
   }
-  // Most leaves are, and the transport has every collective.
+  // Most leaves are, and the transport has NCCL's collectives.
   if (variant == "direct") {
     const uint32_t all = (uint32_t{1} << kNumDTypes) - 1;
     return std::make_unique<VariantWorld>(SimOptions{
         .traits = {.direct_bytes = 64,
                    .summable_dtypes = all & ~SimTraits::Bit(DType::kBool),
-                   .has_all_gather = true}});
+                   .has_all_gather = true,
+                   .can_average = false}});
   }
   return absl::InvalidArgumentError(
       "TREECOMM_TEST_VARIANT must be packed or direct");

@@ -43,6 +43,15 @@ tc_library(
 )
 
 tc_library(
+    name = "system",
+    srcs = ["system.cc"],
+    hdrs = ["system.h"],
+    linkopts = ["-pthread"],
+    visibility = ["//:__subpackages__"],
+    deps = ["//core/base"],
+)
+
+tc_library(
     name = "element",
     hdrs = ["element.h"],
     visibility = ["//:__subpackages__"],

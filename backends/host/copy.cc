@@ -360,7 +360,7 @@ void StreamRuns(const std::byte* src, std::byte* dst, int64_t bytes,
 // memcpy streams a run that the caches could not hold, but it cannot know that
 // many runs together are as much.
 void CopyLongRuns(const CopyBatch& batch, int64_t total_bytes) {
-  const bool streams = HWY_ARCH_X86 && total_bytes >= kStreamedBytes;
+  const bool streams = kHostCanStream && total_bytes >= kStreamedBytes;
   for (const Copy& copy : batch.copies()) {
     if (copy.run_bytes < kLongRunBytes) continue;
     if (streams) {
@@ -375,6 +375,11 @@ void CopyLongRuns(const CopyBatch& batch, int64_t total_bytes) {
 }
 
 }  // namespace
+
+void StreamOnHost(const std::byte* src, std::byte* dst, int64_t bytes) {
+  StreamRun(src, dst, bytes, 0);
+  hwy::FlushStream();  // Release order does not cover these stores.
+}
 
 void RunOnHost(const CopyBatch& batch) {
   int64_t long_runs = 0;

@@ -19,6 +19,10 @@
 #include <cstdint>
 #include <memory>
 #include <string_view>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -28,6 +32,22 @@
 #include "treecomm/core/tensor/dtype.h"
 
 namespace treecomm {
+
+// The bytes of a message that lie in several places in host memory. A transport
+// that copies them into a buffer of its own anyway spares the core its staging.
+//
+// A range starts at a multiple of 16, and ends at one or at the message's end.
+// Only the thread that runs the batch calls these.
+class ScatteredBytes {
+ public:
+  virtual void Read(int64_t offset, int64_t bytes, std::byte* to) const = 0;
+  // `from` is aligned to 16 bytes.
+  virtual void Write(int64_t offset, int64_t bytes,
+                     const std::byte* from) const = 0;
+
+ protected:
+  ~ScatteredBytes() = default;
+};
 
 // One message or flat collective of a batch.
 struct Transfer {
@@ -56,6 +76,26 @@ struct Transfer {
   int64_t bytes = 0;  // Never zero, and may pass 2^31.
   const std::byte* src = nullptr;
   std::byte* dst = nullptr;
+  // If set, it stands for the `src` or `dst` of a kSend, kRecv or kBroadcast.
+  const ScatteredBytes* scattered = nullptr;
+  // Whether a kAllReduce or kReduce of floats divides its sum by the number of
+  // ranks, with the rounding of a Device's mean.
+  bool averages = false;
+
+  // For `auto [kind, dtype, peer, bytes, src, dst] = transfer`. The members
+  // after those are only for transports whose traits ask for them.
+  template <size_t I>
+  auto& get() & {
+    return std::get<I>(std::tie(kind, dtype, peer, bytes, src, dst));
+  }
+  template <size_t I>
+  const auto& get() const& {
+    return std::get<I>(std::tie(kind, dtype, peer, bytes, src, dst));
+  }
+  template <size_t I>
+  auto&& get() && {
+    return std::move(get<I>());
+  }
 };
 
 // What the planner needs to know. Equal on all ranks, and never changing.
@@ -71,6 +111,9 @@ struct TransportTraits {
   // Whether unchecked and prepared calls should be checked all the same, in a
   // round that the counters leave out.
   bool audits = false;
+  // Whether Enqueue takes transfers with `scattered`, and with `averages`.
+  bool takes_scattered = false;
+  bool can_average = false;
 };
 
 class Transport {
@@ -83,6 +126,10 @@ class Transport {
   virtual int rank() const = 0;
   virtual int size() const = 0;
   virtual TransportTraits traits() const = 0;
+
+  // For each rank, the lowest rank that it shares memory with, which may be
+  // itself. Equal on all ranks, and never changing. Empty if none share any.
+  virtual std::vector<int> nodes() const { return {}; }
 
   // For traces: this rank's number before any Split, and a monotonic clock in
   // nanoseconds.
@@ -140,5 +187,13 @@ class Transport {
 };
 
 }  // namespace treecomm
+
+template <>
+struct std::tuple_size<treecomm::Transfer> : std::integral_constant<size_t, 6> {
+};
+template <size_t I>
+struct std::tuple_element<I, treecomm::Transfer>
+    : std::remove_reference<
+          decltype(std::declval<treecomm::Transfer&>().get<I>())> {};
 
 #endif  // TREECOMM_CORE_BACKEND_TRANSPORT_H_

@@ -11,7 +11,8 @@ RankResources::RankResources(std::unique_ptr<Transport> transport_in,
     : device(std::move(device_in)),
       transport(std::move(transport_in)),
       topology{transport.unguarded().rank(), transport.unguarded().size(),
-               staging_bytes, transport.unguarded().traits()},
+               staging_bytes, transport.unguarded().traits(),
+               transport.unguarded().nodes()},
       location(device->location()),
       trace(std::move(trace_in)) {}
 

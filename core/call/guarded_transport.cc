@@ -9,6 +9,7 @@ namespace treecomm::internal {
 
 GuardedTransport::GuardedTransport(std::unique_ptr<Transport> transport)
     : transport_(std::move(transport)),
+      rank_(transport_->rank()),
       size_(transport_->size()),
       world_rank_(transport_->world_rank()) {}
 
@@ -50,6 +51,11 @@ std::unique_ptr<Worker> GuardedTransport::CreateWorker() {
 Stats GuardedTransport::Tally(absl::Span<const Transfer> batch) const {
   Stats tally = {.rounds = 1, .messages = std::ssize(batch)};
   for (const Transfer& transfer : batch) {
+    if (transfer.scattered != nullptr) {
+      const bool sends =
+          transfer.kind == Transfer::Kind::kSend || transfer.peer == rank_;
+      (sends ? tally.bytes_sent : tally.bytes_received) += transfer.bytes;
+    }
     if (transfer.src != nullptr) tally.bytes_sent += transfer.bytes;
     if (transfer.dst == nullptr) continue;
     const bool from_all = transfer.kind == Transfer::Kind::kAllGather;

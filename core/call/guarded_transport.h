@@ -86,6 +86,7 @@ class GuardedTransport {
   Stats Tally(absl::Span<const Transfer> batch) const;
 
   const std::unique_ptr<Transport> transport_;
+  const int rank_;
   const int size_;
   const int world_rank_;
 

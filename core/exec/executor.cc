@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <utility>
 
 #include "treecomm/core/base/float_mode.h"
@@ -105,7 +106,23 @@ class Executor::Pass {
     return true;
   }
 
-  void PlaceOperand(Operand operand, DType dtype, int64_t& staged) {
+  // Whether a transport may cut them at any multiple of 16 bytes, and split no
+  // element.
+  bool CanScatter(absl::Span<const Piece> pieces) const {
+    int64_t position = 0;
+    for (const Piece& piece : pieces) {
+      const Tensor* tensor = TensorOf(piece);
+      if (tensor != nullptr &&
+          (position & (DTypeSize(tensor->dtype()) - 1)) != 0) {
+        return false;
+      }
+      position += piece.bytes;
+    }
+    return true;
+  }
+
+  void PlaceOperand(Operand operand, DType dtype, int64_t& staged,
+                    bool may_scatter = false) {
     if (operand.count == 0) return;
     const absl::Span<const Piece> pieces = bound_.plan->PiecesOf(operand);
     const int64_t low_bits = DTypeSize(dtype) - 1;
@@ -115,6 +132,8 @@ class Executor::Pass {
       e_.places_.push_back({.direct = direct});
     } else if (IsRowOfScratch(pieces) && (pieces[0].offset & low_bits) == 0) {
       e_.places_.push_back({.offset = pieces[0].offset});
+    } else if (may_scatter && CanScatter(pieces)) {
+      e_.places_.push_back({.scattered = true});
     } else {
       e_.places_.push_back({.offset = staged, .copied = true});
       for (const Piece& piece : pieces) staged += piece.bytes;
@@ -132,8 +151,10 @@ class Executor::Pass {
     for (const Round& round : bound_.plan->rounds) {
       int64_t staged = AlignUp(bound_.plan->scratch_bytes, kPackAlignment);
       for (const Message& message : round.messages) {
-        PlaceOperand(message.src, message.dtype, staged);
-        PlaceOperand(message.dst, message.dtype, staged);
+        const bool may_scatter =
+            takes_scattered_ && message.kind <= Transfer::Kind::kBroadcast;
+        PlaceOperand(message.src, message.dtype, staged, may_scatter);
+        PlaceOperand(message.dst, message.dtype, staged, may_scatter);
       }
       for (const Fold& fold : round.folds) {
         for (const FoldSource& source : SourcesOf(fold)) {
@@ -169,6 +190,39 @@ class Executor::Pass {
     return start;
   }
 
+  // For the next operand, if that is scattered.
+  const ScatteredBytes* BindScattered(Operand operand) {
+    ++next_place_;
+    ScatteredPieces& pieces = e_.scattered_.Next();
+    pieces.Reset(call_.device());
+    for (const Piece& piece : bound_.plan->PiecesOf(operand)) {
+      const Tensor* tensor = TensorOf(piece);
+      std::byte* const run = AddressOf(piece, tensor);
+      if (run != nullptr || tensor == nullptr) {
+        pieces.Add(run, piece.bytes);
+      } else {
+        pieces.Add(ViewOf(piece, *tensor), piece.offset, piece.bytes);
+      }
+    }
+    return &pieces;
+  }
+
+  void AddTransfer(const Message& message) {
+    Transfer transfer = {.kind = message.kind,
+                         .dtype = message.dtype,
+                         .peer = message.peer,
+                         .bytes = message.bytes,
+                         .averages = message.averages};
+    if (e_.places_[next_place_].scattered) {
+      transfer.scattered =
+          BindScattered(message.src.count > 0 ? message.src : message.dst);
+    } else {
+      transfer.src = Bind(message.src, true, e_.before_);
+      transfer.dst = Bind(message.dst, false, e_.after_);
+    }
+    e_.transfers_.push_back(transfer);
+  }
+
   // Gives a mean's sources their weights, and returns its divisor.
   double Weigh(const Fold& fold) {
     std::vector<ReduceSource>& sources = e_.sources_;
@@ -189,8 +243,52 @@ class Executor::Pass {
       e_.sources_.push_back({Bind(source.operand, true, e_.before_), 1});
     }
     const double divisor = fold.op == ReduceOp::kMean ? Weigh(fold) : 1;
-    e_.reductions_.Add(fold.dtype, fold.op, fold.count, e_.sources_,
-                       Bind(fold.dst, false, e_.last_), divisor);
+    std::byte* const dst = Bind(fold.dst, false, e_.last_);
+    if (takes_scattered_ && FoldOnArrival(fold, dst, divisor)) return;
+    e_.reductions_.Add(fold.dtype, fold.op, fold.count, e_.sources_, dst,
+                       divisor);
+  }
+
+  // The receive of just these bytes of scratch, or null. Folds and receives
+  // both come in the order of their places there.
+  Transfer* FindReceive(const std::byte* scratch, int64_t bytes) {
+    for (; next_transfer_ < e_.transfers_.size(); ++next_transfer_) {
+      Transfer& transfer = e_.transfers_[next_transfer_];
+      const std::less<> is_before;
+      if (transfer.kind != Transfer::Kind::kRecv ||
+          is_before(transfer.dst, scratch)) {
+        continue;
+      }
+      return transfer.dst == scratch && transfer.bytes == bytes ? &transfer
+                                                                : nullptr;
+    }
+    return nullptr;
+  }
+
+  // Leaves the fold to a receive, if it has two sources: that and an input.
+  bool FoldOnArrival(const Fold& fold, std::byte* dst, double divisor) {
+    if (fold.num_sources != 2 || e_.sources_.size() != 2) return false;
+    const auto space_of = [&](int source) {
+      return bound_.plan->pieces[SourcesOf(fold)[source].operand.first].space;
+    };
+    const int arriving = space_of(0) == Space::kScratch ? 0 : 1;
+    if (space_of(arriving) != Space::kScratch ||
+        space_of(1 - arriving) != Space::kInput) {
+      return false;
+    }
+    Transfer* const receive = FindReceive(e_.sources_[arriving].data,
+                                          fold.count * DTypeSize(fold.dtype));
+    if (receive == nullptr) return false;
+    FoldingReceive& folding = e_.folding_.Next();
+    folding.Reset(call_.device(), {fold.dtype,
+                                   fold.op,
+                                   {e_.sources_[0], e_.sources_[1]},
+                                   arriving,
+                                   dst,
+                                   divisor});
+    receive->dst = nullptr;
+    receive->scattered = &folding;
+    return true;
   }
 
   void AddMoves(CopyBatch& copies) const {
@@ -219,12 +317,10 @@ class Executor::Pass {
     e_.last_.Clear();
     e_.reductions_.Clear();
     e_.transfers_.clear();
-    for (const Message& message : round.messages) {
-      const std::byte* src = Bind(message.src, true, e_.before_);
-      e_.transfers_.push_back({message.kind, message.dtype, message.peer,
-                               message.bytes, src,
-                               Bind(message.dst, false, e_.after_)});
-    }
+    e_.scattered_.Clear();
+    e_.folding_.Clear();
+    next_transfer_ = 0;
+    for (const Message& message : round.messages) AddTransfer(message);
     for (const Fold& fold : round.folds) AddFold(fold);
     // They often read the rows that packing reads, and share its launch.
     if (with_moves) AddMoves(e_.before_);
@@ -261,6 +357,9 @@ class Executor::Pass {
     if (e_.transfers_.empty()) return absl::OkStatus();
     if (recording_ != nullptr) {
       recording_->steps.push_back({"move", nullptr, e_.transfers_});
+      recording_->scattered.splice(recording_->scattered.end(),
+                                   e_.scattered_.used);
+      recording_->folding.splice(recording_->folding.end(), e_.folding_.used);
       return absl::OkStatus();
     }
     const CallContext::Phase span(call_, "move");
@@ -289,9 +388,12 @@ class Executor::Pass {
   Executor& e_;
   CallContext& call_;
   Recording* const recording_;
+  const bool takes_scattered_ =
+      call_.topology().traits.takes_scattered && call_.location().is_host();
   BoundPlan bound_ = {};  // The one being placed or emitted.
   Buffer staging_;
   size_t next_place_ = 0;
+  size_t next_transfer_ = 0;  // Where FindReceive goes on, in this round.
 };
 
 double NormalizeWeights(std::vector<ReduceSource>& sources) {

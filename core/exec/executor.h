@@ -1,11 +1,13 @@
 // Runs plans on actual tensors. An operand whose pieces lie in a row is used
-// in place. Any other goes through staging, which every round reuses.
+// in place. Any other goes through staging, which every round reuses, unless
+// the transport takes it as it is.
 
 #ifndef TREECOMM_CORE_EXEC_EXECUTOR_H_
 #define TREECOMM_CORE_EXEC_EXECUTOR_H_
 
 #include <cstddef>
 #include <cstdint>
+#include <list>
 #include <memory>
 #include <string_view>
 #include <vector>
@@ -15,6 +17,8 @@
 #include "treecomm/core/backend/copy_batch.h"
 #include "treecomm/core/backend/reduce_batch.h"
 #include "treecomm/core/call/call_context.h"
+#include "treecomm/core/exec/folding_receive.h"
+#include "treecomm/core/exec/scattered_pieces.h"
 #include "treecomm/core/plan/plan.h"
 #include "treecomm/core/tensor/tensor_access.h"
 
@@ -45,6 +49,9 @@ struct Recording {
   absl::Status Run(CallContext& call) const;
 
   std::vector<Step> steps;
+  // What the transfers point at.
+  std::list<ScatteredPieces> scattered;
+  std::list<FoldingReceive> folding;
   // Of all the memory that the steps touch.
   std::shared_ptr<Owners> owners = std::make_shared<Owners>();
 };
@@ -70,6 +77,21 @@ class Executor {
     std::byte* direct = nullptr;  // In a tensor. If null, `offset` counts.
     int64_t offset = 0;           // In the staging.
     bool copied = false;          // False for the plan's own scratch.
+    bool scattered = false;       // If so, nothing else counts.
+  };
+
+  // Objects that stay where they are, for a round's transfers to point at.
+  template <typename T>
+  struct Reused {
+    T& Next() {
+      if (spare.empty()) spare.emplace_back();
+      used.splice(used.end(), spare, spare.begin());
+      return used.back();
+    }
+    void Clear() { spare.splice(spare.begin(), used); }
+
+    std::list<T> used;
+    std::list<T> spare;
   };
 
   std::vector<Place> places_;
@@ -79,6 +101,8 @@ class Executor {
   ReduceBatch reductions_;
   std::vector<ReduceSource> sources_;
   std::vector<Transfer> transfers_;
+  Reused<ScatteredPieces> scattered_;
+  Reused<FoldingReceive> folding_;
 };
 
 }  // namespace treecomm::internal

@@ -29,6 +29,7 @@ struct Topology {
   int size = 1;
   int64_t staging_bytes = 0;
   TransportTraits traits = {};
+  std::vector<int> nodes = {};  // As in Transport.
 };
 
 // How much of `staging_bytes` some work uses. It has `staged` bytes of operands
@@ -103,6 +104,7 @@ struct Message {
   Operand src = {};
   Operand dst = {};
   DType dtype = DType::kU8;
+  bool averages = false;
 };
 
 struct FoldSource {
@@ -133,7 +135,9 @@ struct Move {
 };
 
 // The folds run after the messages. They may read what this round received into
-// scratch, but not what it received into an output.
+// scratch, but not what it received into an output. A fold writes nothing that
+// its round sends, and alone reads the scratch that it does, so it may also run
+// early.
 struct Round {
   std::vector<Message> messages;
   std::vector<Fold> folds;

@@ -187,9 +187,14 @@ class Planner {
   void SumOnBackend(const Slice& slice) {
     const Segment& segment = slice.segment;
     steps_.scatter().Sum(root_, segment.dtype, Input(slice), Output(slice));
-    if (segment.op != ReduceOp::kMean || !gets_result_) return;
+    if (segment.op != ReduceOp::kMean) return;
+    Message& message = steps_.scatter().round().messages.back();
+    // A narrower sum is rounded before it is divided.
+    message.averages =
+        topology_.traits.can_average && BackendMayAdd(segment.dtype);
+    if (message.averages || !gets_result_) return;
     // A fold cannot read an output in the round that receives it.
-    const Operand sum = steps_.scatter().round().messages.back().dst;
+    const Operand sum = message.dst;
     steps_.gather().round().folds.push_back(
         {segment.dtype, segment.op, slice.elements.size,
          static_cast<uint32_t>(plan_.sources.size()), 1, sum, 1,

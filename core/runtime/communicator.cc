@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <iterator>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "treecomm/core/runtime/call.h"
@@ -52,6 +54,17 @@ int Communicator::size() const { return state_->resources.topology.size; }
 
 std::string_view Communicator::backend() const {
   return state_->resources.topology.traits.name;
+}
+
+std::vector<int> Communicator::neighbours() const {
+  const std::vector<int>& nodes = state_->resources.topology.nodes;
+  std::vector<int> neighbours;
+  for (int peer = 0; peer < std::ssize(nodes); ++peer) {
+    if (peer != rank() && nodes[peer] == nodes[rank()]) {
+      neighbours.push_back(peer);
+    }
+  }
+  return neighbours;
 }
 
 Location Communicator::location() const { return state_->resources.location; }

@@ -16,6 +16,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -48,8 +49,10 @@ class Communicator {
 
   int rank() const;
   int size() const;
-  // The transport's name: "sim", "mpi" or "nccl", for instance.
+  // The transport's name: "sim", "shm" or "nccl", for instance.
   std::string_view backend() const;
+  // The other ranks that treecomm reaches through its own shared memory.
+  std::vector<int> neighbours() const;
   // Where results are.
   Location location() const;
   Device& device() const;
