@@ -4,6 +4,7 @@ exports_files(["LICENSE"])
 
 _BACKENDS = [
     "sim",
+    "shm",
     "mpi",
     "nccl",
 ]

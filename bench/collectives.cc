@@ -35,7 +35,7 @@
 using Words = std::vector<std::string>;
 
 ABSL_FLAG(std::string, backend, "",
-          "sim, mpi or nccl. By default the one that the build chose.");
+          "sim, shm, mpi or nccl. By default the one that the build chose.");
 ABSL_FLAG(Words, ranks, {},
           "Rank counts. By default all processes or GPUs, and 2 on sim.");
 ABSL_FLAG(Words, workloads, {},

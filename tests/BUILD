@@ -59,6 +59,23 @@ tc_library(
 ]
 
 tc_library(
+    name = "thread_world",
+    testonly = True,
+    srcs = ["thread_world.cc"],
+    hdrs = ["thread_world.h"],
+    visibility = ["//backends:__subpackages__"],
+    deps = [
+        "//backends:world_api",
+        "//backends/host",
+        "//core",
+        "//core/base",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+    ],
+)
+
+tc_library(
     name = "heap",
     testonly = True,
     srcs = ["heap.cc"],
@@ -112,6 +129,7 @@ tc_test(
     deps = [
         "//backends:world_api",
         "//backends/host",
+        "//backends/shm",
         "//core",
         "//sim",
         "//sim:world",

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "gtest/gtest.h"
 #include "treecomm/backends/host/host_device.h"
+#include "treecomm/backends/shm/shm_backend.h"
 #include "treecomm/backends/world.h"
 #include "treecomm/core/treecomm.h"
 #include "treecomm/sim/simulator.h"
@@ -428,6 +429,31 @@ TEST(Api, BuildingAndWalkingATree) {
   const absl::Status why = absl::InvalidArgumentError("no such leaf type");
   EXPECT_EQ(Tree::Invalid(why).status(), why);
   EXPECT_EQ(treecomm::Layout::Invalid(why).status(), why);
+}
+
+TEST(Api, SharedMemory) {
+  const std::string job = "alone";
+  const absl::StatusOr<treecomm::Communicator> comm =
+      treecomm::CreateShmCommunicator(job, 0, 1, {.timeout = absl::Seconds(9)});
+  if (absl::IsUnavailable(comm.status())) GTEST_SKIP() << comm.status();
+  EXPECT_EQ(comm->backend(), "shm");
+  EXPECT_EQ(comm->neighbours(), std::vector<int>());
+  const std::unique_ptr<treecomm::Transport> transport =
+      treecomm::CreateShmTransport(job, 0, 1, absl::Seconds(9)).value();
+  EXPECT_EQ(transport->nodes(), std::vector<int>{0});
+  EXPECT_TRUE(transport->traits().takes_scattered);
+  EXPECT_FALSE(transport->traits().can_average);
+  // No launcher has started this test, or else a zero timeout is refused.
+  EXPECT_FALSE(treecomm::CreateShmTransport(absl::ZeroDuration()).ok());
+  EXPECT_FALSE(treecomm::CreateShmCommunicator({.timeout = {}}).ok());
+}
+
+TEST(Api, ATransferUnpacksIntoSixNames) {
+  treecomm::Transfer transfer = {.peer = 2, .bytes = 8};
+  auto& [kind, dtype, peer, bytes, src, dst] = transfer;
+  peer = 3;
+  EXPECT_EQ(transfer.peer + bytes, 11);
+  EXPECT_TRUE(transfer.scattered == nullptr && !transfer.averages);
 }
 
 }  // namespace

@@ -4,14 +4,18 @@ tc_library(
     name = "gloo",
     srcs = [
         "channel.cc",
+        "connections.cc",
         "exit_guard.cc",
         "gloo_backend.cc",
+        "waiter.cc",
     ],
     hdrs = [
         "channel.h",
+        "connections.h",
         "exit_guard.h",
         "gloo_backend.h",
         "gloo_library.h",
+        "waiter.h",
     ],
     visibility = [
         "//backends/gloo/tests:__pkg__",
@@ -19,6 +23,7 @@ tc_library(
     ],
     deps = [
         "//backends/p2p",
+        "//backends/shm:channel",
         "//core/backend",
         "//core/base",
         "@abseil-cpp//absl/cleanup",

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -13,10 +13,14 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "treecomm/backends/gloo/connections.h"
 #include "treecomm/backends/gloo/exit_guard.h"
+#include "treecomm/backends/p2p/closing.h"
+#include "treecomm/backends/p2p/node_list.h"
 #include "treecomm/backends/p2p/slot_exchange.h"
+#include "treecomm/backends/shm/endpoint.h"
+#include "treecomm/backends/shm/neighbours.h"
 #include "treecomm/core/backend/call_info.h"
 #include "treecomm/core/base/mutex.h"
 #include "treecomm/core/base/status_macros.h"
@@ -24,30 +28,18 @@
 namespace treecomm::internal::gloo {
 namespace {
 
-using Group = GlooLibrary::Group;
-using Request = GlooLibrary::Request;
-using std::chrono::milliseconds;
-
-// A group deals tags over its network interfaces, and a timeout closes the
-// connections of only one. Multiples of this all get the first of up to eight.
-constexpr int kTagStep = 840;
-constexpr int kUnansweredTag = p2p::kNumTags * kTagStep;
-
-int GlooTag(p2p::Tag tag) { return static_cast<int>(tag) * kTagStep; }
-
-// Zero would mean the group's own timeout, and centuries overflow in Gloo.
-milliseconds TimeLeft(const Deadline& deadline) {
-  constexpr milliseconds kLongest = std::chrono::hours(24 * 365 * 30);
-  return std::clamp(
-      std::chrono::ceil<milliseconds>(deadline.when() - Deadline::Clock::now()),
-      milliseconds(1), kLongest);
-}
+// A message costs about as much as copying 512 KiB, so they are few and large.
+constexpr p2p::Tuning kTuning = {
+    .segment_bytes = 4 << 20, .max_direct_ranks = 3, .direct_bytes = 512 << 10};
 
 // What a rank's first channel shares with all that descend from it.
 struct Shared {
   std::shared_ptr<GlooLibrary> library;
   int rank = 0;
   std::atomic<int32_t> next_id = 0;
+  // Of the first channel's ranks.
+  std::optional<p2p::NodeList> nodes;
+  std::shared_ptr<shm::Node> node;  // Null if this rank has no neighbour.
 };
 
 class GlooChannel final : public p2p::Channel,
@@ -59,192 +51,248 @@ class GlooChannel final : public p2p::Channel,
   p2p::Address address() const override { return {shared_->rank, id_}; }
   int rank() const override { return rank_; }
   int size() const override { return size_; }
+  std::vector<int> nodes() const override { return nodes_; }
   bool allows_any_thread() const override { return true; }
+
+  p2p::Tuning tuning() const override {
+    if (nodes_.empty()) return kTuning;
+    if (IsOneNode()) return shm::kTuning;
+    p2p::Tuning mixed = kTuning;
+    mixed.max_direct_ranks = 0;
+    return mixed;
+  }
 
   absl::StatusOr<std::shared_ptr<p2p::Channel>> CreateChild() override {
     return std::make_shared<GlooChannel>(shared_);
   }
 
-  absl::Status Connect(absl::Span<const p2p::Address> all,
-                       absl::Span<const int> members,
-                       const Deadline& deadline) override {
-    size_ = static_cast<int>(members.size());
-    for (int i = 0; i < size_; ++i) {
-      if (all[members[i]].rank == shared_->rank) rank_ = i;
+  // In place of Connect, for the first channel.
+  absl::Status ConnectFirst(int size, const GlooOptions& options) {
+    rank_ = shared_->rank;
+    size_ = size;
+    shm::Neighbours found;
+    if (size > 1) {
+      const Deadline deadline = Deadline::After(options.timeout);
+      TC_RETURN_IF_ERROR(ConnectGloo({0, id_}, deadline));
+      TC_ASSIGN_OR_RETURN(
+          found, shm::FindNeighbours(*this, options.neighbourhood, deadline));
+      if (!found.failure.ok() && options.on_no_shared_memory) {
+        options.on_no_shared_memory(found.failure);
+      }
+      SetNodes(found.nodes);
+      SetEndpoint(std::move(found.endpoint));
+      if (IsOneNode()) TC_RETURN_IF_ERROR(DropGloo(deadline));
     }
-    if (size_ <= 1) return absl::OkStatus();
-    TC_RETURN_IF_ERROR(
-        Call([&] { return CreateGroup(all[members[0]], deadline); }));
-    // No rank may close its connections while another is still connecting.
-    return p2p::SlotExchange(*this, kTuning).GatherValues(deadline, 0).status();
-  }
-
-  absl::Status Call(absl::FunctionRef<absl::Status()> body) override {
-    if (stopped_) return StopReason();
-    if (size_ <= 1) return body();
-    absl::Status status;
-    const bool may_return = ExitGuard::Get().Run(this, [&] {
-      shared_->library->WithLock([&] {
-        status = body();
-        if (status.ok()) return;
-        Stop(status);
-        CloseConnections();
-        posted_.clear();
-      });
-    });
-    if (!may_return) ExitGuard::SleepForever();
-    return status;
-  }
-
-  void Send(int peer, p2p::Tag tag, const std::byte* src, int bytes) override {
-    if (!post_error_.ok()) return;
-    AddPosted(peer, group_->Send(peer, GlooTag(tag), src, bytes));
-  }
-
-  void Receive(int peer, p2p::Tag tag, std::byte* dst, int bytes,
-               int* received) override {
-    if (!post_error_.ok()) return;
-    if (received != nullptr) *received = bytes;
-    AddPosted(peer, group_->Receive(peer, GlooTag(tag), dst, bytes));
-  }
-
-  absl::Status WaitFor(size_t index, const Deadline& deadline) override {
-    TC_RETURN_IF_ERROR(post_error_);
-    Posted& message = posted_[index];
-    if (message.request == nullptr) return absl::OkStatus();
-    absl::Status status = message.request->Wait(TimeLeft(deadline));
-    if (status.ok()) {
-      message.request.reset();
-      return status;
-    }
-    if (stopped_ || !deadline.Passed()) return Failure(message.peer, status);
-    return absl::DeadlineExceededError(
-        absl::StrCat("waited ", absl::FormatDuration(deadline.timeout()),
-                     " for rank ", message.peer));
-  }
-
-  absl::Status WaitForAll(const Deadline& deadline) override {
-    TC_RETURN_IF_ERROR(post_error_);
-    for (size_t i = 0; i < posted_.size(); ++i) {
-      TC_RETURN_IF_ERROR(WaitFor(i, deadline));
-    }
-    posted_.clear();
+    shared_->nodes.emplace(size, found.nodes);
+    shared_->node = std::move(found.node);
     return absl::OkStatus();
   }
 
-  void Abort(const absl::Status& reason) override {
-    Stop(reason);
-    if (disconnected_) return;
-    ExitGuard::Get().Run(nullptr, [&] {
-      shared_->library->WithLock([&] { CloseConnections(); });
-    });
+  absl::Status Connect(absl::Span<const p2p::Address> all,
+                       absl::Span<const int> members,
+                       const Deadline& deadline) override {
+    const p2p::NodeList& machines = *shared_->nodes;
+    std::vector<int> lowest(machines.count(), -1);
+    std::vector<int> nodes;
+    std::vector<shm::Endpoint::Member> local;
+    for (const int member : members) {
+      const int original = all[member].rank;
+      const int machine = machines.NodeOf(original);
+      if (original == shared_->rank) rank_ = size_;
+      if (lowest[machine] < 0) lowest[machine] = size_;
+      nodes.push_back(lowest[machine]);
+      if (machine == machines.NodeOf(shared_->rank)) {
+        local.push_back({size_, machines.IndexOf(original)});
+      }
+      ++size_;
+    }
+    if (size_ <= 1) return absl::OkStatus();
+    const bool needs_gloo = std::ssize(local) < size_;
+    if (needs_gloo) TC_RETURN_IF_ERROR(ConnectGloo(all[members[0]], deadline));
+    if (local.size() > 1) {
+      const int32_t id = all[members[local[0].rank]].id;
+      TC_ASSIGN_OR_RETURN(
+          std::shared_ptr<shm::Endpoint> endpoint,
+          shm::Endpoint::Open(shared_->node, std::move(local), id));
+      SetEndpoint(std::move(endpoint));
+    }
+    SetNodes(nodes);
+    // No rank may close its connections while another is still connecting.
+    return needs_gloo ? Meet(deadline) : stop_.status();
   }
 
-  // A failed call has destroyed its requests, so Gloo touches nothing of it.
+  absl::Status Call(absl::FunctionRef<absl::Status()> body) override {
+    TC_RETURN_IF_ERROR(stop_.status());
+    absl::Status status = endpoint_ != nullptr ? endpoint_->Call(body) : body();
+    if (status.ok()) [[likely]]
+      return status;
+    Abort(status);
+    ExitGuard::Get().SleepIfAnotherThreadExits();
+    return status;
+  }
+
+  void Send(int peer, p2p::Tag tag, p2p::Source src, int bytes) override {
+    const bool is_local = IsNeighbour(peer);
+    posted_.push_back(
+        {is_local, is_local ? endpoint_->Send(peer, tag, src, bytes)
+                            : gloo_->Send(peer, tag, src.data, bytes)});
+  }
+
+  void Receive(int peer, p2p::Tag tag, p2p::Destination dst, int bytes,
+               int* received) override {
+    const bool is_local = IsNeighbour(peer);
+    posted_.push_back(
+        {is_local, is_local
+                       ? endpoint_->Receive(peer, tag, dst, bytes, received)
+                       : gloo_->Receive(peer, tag, dst.data, bytes, received)});
+  }
+
+  absl::Status WaitFor(size_t index, const Deadline& deadline) override {
+    const Posted message = posted_[index];
+    if (!message.is_local) {
+      return Wait(message.number, [] { return true; }, deadline);
+    }
+    const auto is_finished = [&] {
+      return endpoint_->IsFinished(message.number);
+    };
+    return Wait(0, is_finished, deadline);
+  }
+
+  absl::Status WaitForAll(const Deadline& deadline) override {
+    posted_.clear();
+    if (gloo_ != nullptr && gloo_->count() > 0) {
+      const auto all_finished = [&] { return endpoint_->AllFinished(); };
+      TC_RETURN_IF_ERROR(Wait(gloo_->count(), all_finished, deadline));
+      gloo_->Clear();
+    }
+    return endpoint_ != nullptr ? endpoint_->WaitForAll(deadline)
+                                : absl::OkStatus();
+  }
+
+  absl::Status CheckPeers() override {
+    return endpoint_ != nullptr ? endpoint_->CheckPeers() : absl::OkStatus();
+  }
+
+  void Abort(const absl::Status& reason) override {
+    stop_.Set(reason);
+    std::shared_ptr<shm::Endpoint> endpoint;
+    std::shared_ptr<Connections> gloo;
+    {
+      const MutexLock lock(mutex_);
+      endpoint = endpoint_;
+      gloo = gloo_;
+    }
+    if (endpoint != nullptr) endpoint->Fail(reason);
+    if (gloo != nullptr) gloo->Close(reason);
+  }
+
+  // A failed call has closed its connections, so Gloo touches nothing of it.
   void Abandon(std::shared_ptr<const void>) override {}
 
   // The connections close when the channel is destroyed.
-  void Leave(const absl::Status& reason) override { Stop(reason); }
+  void Leave(const absl::Status& reason) override {
+    stop_.Set(reason);
+    if (endpoint_ != nullptr) endpoint_->Leave(reason);
+  }
 
  private:
   struct Posted {
-    std::unique_ptr<Request> request;  // Null once it has ended.
-    int peer;
+    bool is_local;
+    size_t number;  // What the endpoint or the connections gave it.
   };
 
+  bool IsNeighbour(int peer) const {
+    return endpoint_ != nullptr && endpoint_->Reaches(peer);
+  }
+  bool IsOneNode() const { return std::ranges::count(nodes_, 0) == size_; }
+
+  void SetNodes(const std::vector<int>& nodes) {
+    if (p2p::NodeList(size_, nodes).count() < size_) nodes_ = nodes;
+  }
+
+  void SetEndpoint(std::shared_ptr<shm::Endpoint> endpoint) {
+    if (endpoint != nullptr && gloo_ != nullptr) {
+      gloo_->SetWake([endpoint] { endpoint->Wake(); });
+    }
+    const MutexLock lock(mutex_);
+    endpoint_ = std::move(endpoint);
+  }
+
   // The group is named after its first member.
-  absl::Status CreateGroup(p2p::Address first, const Deadline& deadline) {
-    absl::StatusOr<std::unique_ptr<Group>> group = shared_->library->Connect(
-        absl::StrCat(first.rank, ".", first.id), rank_, size_,
-        TimeLeft(deadline), [weak = weak_from_this()] {
+  absl::Status ConnectGloo(p2p::Address first, const Deadline& deadline) {
+    const std::weak_ptr<GlooChannel> weak = weak_from_this();
+    absl::StatusOr<std::shared_ptr<Connections>> opened = Connections::Open(
+        shared_->library, absl::StrCat(first.rank, ".", first.id), rank_, size_,
+        deadline,
+        [weak] {
           const std::shared_ptr<GlooChannel> self = weak.lock();
-          return self == nullptr || self->stopped_;
+          return self == nullptr || self->stop_.is_set();
+        },
+        [weak] {
+          if (const auto self = weak.lock()) self->Abort(ProcessExits());
         });
-    if (group.ok()) {
-      group_ = std::move(*group);
-      connected_ = true;
+    ExitGuard::Get().SleepIfAnotherThreadExits();
+    if (opened.ok()) {
+      const MutexLock lock(mutex_);
+      gloo_ = *opened;
     }
     // An Abort that found no connections is seen here.
-    if (stopped_) return StopReason();
-    if (connected_) return absl::OkStatus();
-    if (deadline.Passed()) {
-      return absl::DeadlineExceededError(
-          absl::StrCat("not every rank connected within ",
-                       absl::FormatDuration(deadline.timeout()), ": ",
-                       group.status().message()));
-    }
-    return absl::AbortedError(
-        absl::StrCat("cannot connect the ranks: ", group.status().message()));
+    TC_RETURN_IF_ERROR(stop_.status());
+    return opened.status();
   }
 
-  void AddPosted(int peer, absl::StatusOr<std::unique_ptr<Request>> request) {
-    if (request.ok()) {
-      posted_.push_back({*std::move(request), peer});
-    } else {
-      post_error_ = Failure(peer, request.status());
-    }
+  absl::Status Meet(const Deadline& deadline) {
+    return p2p::SlotExchange(*this).GatherValues(deadline, 0).status();
   }
 
-  absl::Status Failure(int peer, const absl::Status& from_gloo) {
-    if (stopped_) return StopReason();
-    return absl::AbortedError(absl::StrCat("the exchange with rank ", peer,
-                                           " failed: ", from_gloo.message()));
-  }
-
-  // Makes later calls fail. The first reason stays.
-  void Stop(const absl::Status& reason) {
+  // Once every rank is done with it, which they say through shared memory.
+  absl::Status DropGloo(const Deadline& deadline) {
+    TC_RETURN_IF_ERROR(Meet(deadline));
+    std::shared_ptr<Connections> dropped;
     const MutexLock lock(mutex_);
-    stop_reason_.Update(absl::AbortedError(reason.message()));
-    stopped_ = true;
+    dropped.swap(gloo_);
+    return absl::OkStatus();
   }
 
-  absl::Status StopReason() {
-    const MutexLock lock(mutex_);
-    return stop_reason_;
-  }
-
-  // Lets a receive time out, which ends the waits on this group, here and on
-  // the peers. A receive from a peer that has closed fails without that effect,
-  // so every peer is tried. From any thread, with the library's lock.
-  void CloseConnections() {
-    if (!connected_) return;
-    std::byte unused;
-    for (int peer = 0; peer < size_ && !disconnected_; ++peer) {
-      if (peer == rank_) continue;
-      const absl::StatusOr<std::unique_ptr<Request>> request =
-          group_->Receive(peer, kUnansweredTag, &unused, 1);
-      if (request.ok()) (*request)->Wait(milliseconds(1)).IgnoreError();
-    }
-    disconnected_ = true;
+  // Waits for the first `count` messages on Gloo and, with an endpoint, for
+  // `local_done`. Messages of both kinds move meanwhile.
+  absl::Status Wait(size_t count, absl::FunctionRef<bool()> local_done,
+                    const Deadline& deadline) {
+    if (endpoint_ == nullptr) return gloo_->Wait(count, deadline);
+    if (gloo_ == nullptr) return endpoint_->WaitUntil(local_done, deadline);
+    gloo_->Start(deadline);
+    const auto has_ended = [&] {
+      return (gloo_->HasEnded(count) && local_done()) || gloo_->HasFailed();
+    };
+    TC_RETURN_IF_ERROR(endpoint_->WaitUntil(has_ended, deadline));
+    return gloo_->Result(count, deadline);
   }
 
   const std::shared_ptr<Shared> shared_;
   const int32_t id_;
-
-  // Other threads read these only after they have seen `connected_`.
   int rank_ = 0;
   int size_ = 0;
-  std::unique_ptr<Group> group_;  // Null if there is no other rank.
-  std::atomic<bool> connected_ = false;
-  std::atomic<bool> disconnected_ = false;
-
-  // Of the running call.
+  std::vector<int> nodes_;
   std::vector<Posted> posted_;
-  absl::Status post_error_;
+  p2p::StopFlag stop_;
 
+  // The calling thread sets these under the mutex, and reads them without it.
   absl::Mutex mutex_;
-  std::atomic<bool> stopped_ = false;
-  absl::Status stop_reason_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<shm::Endpoint> endpoint_;  // Null with no neighbour.
+  std::shared_ptr<Connections> gloo_;        // Null with only neighbours.
 };
 
 }  // namespace
 
-std::shared_ptr<p2p::Channel> CreateChannel(
-    std::shared_ptr<GlooLibrary> library, int rank) {
+absl::StatusOr<std::shared_ptr<p2p::Channel>> OpenChannel(
+    std::shared_ptr<GlooLibrary> library, int rank, int size,
+    const GlooOptions& options) {
   auto shared = std::make_shared<Shared>();
   shared->library = std::move(library);
   shared->rank = rank;
-  return std::make_shared<GlooChannel>(std::move(shared));
+  auto channel = std::make_shared<GlooChannel>(std::move(shared));
+  TC_RETURN_IF_ERROR(channel->ConnectFirst(size, options));
+  return channel;
 }
 
 }  // namespace treecomm::internal::gloo

@@ -9,7 +9,6 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
-#include "absl/status/status.h"
 #include "absl/time/time.h"
 
 namespace treecomm::internal::gloo {
@@ -25,18 +24,19 @@ ExitGuard& ExitGuard::Get() {
   return *guard;
 }
 
-bool ExitGuard::Run(p2p::Channel* waiting, absl::FunctionRef<void()> body) {
+bool ExitGuard::Run(const std::function<void()>& release,
+                    absl::FunctionRef<void()> body) {
   {
     const MutexLock lock(mutex_);
     if (AnotherThreadExits()) return false;
-    running_.push_back(waiting);
+    running_.push_back(&release);
   }
   bool may_return = false;
   {
     // Also if `body` throws.
     const absl::Cleanup leave = [&] {
       const MutexLock lock(mutex_);
-      running_.erase(std::ranges::find(running_, waiting));
+      running_.erase(std::ranges::find(running_, &release));
       may_return = !AnotherThreadExits();
     };
     body();
@@ -45,22 +45,30 @@ bool ExitGuard::Run(p2p::Channel* waiting, absl::FunctionRef<void()> body) {
 }
 
 void ExitGuard::BeginExit() {
-  std::vector<p2p::Channel*> waiting;
+  std::vector<std::function<void()>> releases;
   {
     const MutexLock lock(mutex_);
     exiting_thread_ = std::this_thread::get_id();
-    waiting = running_;
+    for (const auto* release : running_) releases.push_back(*release);
   }
-  for (p2p::Channel* channel : waiting) {
-    if (channel == nullptr) continue;
-    channel->Abort(absl::AbortedError("the process is exiting"));
+  for (const std::function<void()>& release : releases) {
+    if (release) release();
   }
   const MutexLock lock(mutex_);
   mutex_.AwaitWithTimeout(absl::Condition(this, &ExitGuard::NoneRunning),
-                          absl::Seconds(10));
+                          absl::Seconds(2));
 }
 
-void ExitGuard::SleepForever() {
+bool ExitGuard::HasBegunExit() {
+  const MutexLock lock(mutex_);
+  return exiting_thread_.has_value();
+}
+
+void ExitGuard::SleepIfAnotherThreadExits() {
+  {
+    const MutexLock lock(mutex_);
+    if (!AnotherThreadExits()) return;
+  }
   while (true) pause();
 }
 

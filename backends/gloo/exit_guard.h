@@ -5,15 +5,20 @@
 #ifndef TREECOMM_BACKENDS_GLOO_EXIT_GUARD_H_
 #define TREECOMM_BACKENDS_GLOO_EXIT_GUARD_H_
 
+#include <functional>
 #include <optional>
 #include <thread>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "treecomm/backends/p2p/channel.h"
+#include "absl/status/status.h"
 #include "treecomm/core/base/mutex.h"
 
 namespace treecomm::internal::gloo {
+
+inline absl::Status ProcessExits() {
+  return absl::AbortedError("the process is exiting");
+}
 
 class ExitGuard {
  public:
@@ -21,23 +26,27 @@ class ExitGuard {
   static ExitGuard& Get();
 
   // Runs `body`, unless another thread has begun the exit. If one does so
-  // meanwhile, it aborts `waiting`, which must then stay alive, or be null.
+  // meanwhile, it calls `release`, if there is one, to make `body` return.
   // False in both cases.
-  bool Run(p2p::Channel* waiting, absl::FunctionRef<void()> body);
+  bool Run(const std::function<void()>& release,
+           absl::FunctionRef<void()> body);
 
-  // Returns when no other thread is in Run, or after 10 seconds. From now on
-  // only this thread may enter.
+  // Returns when no other thread is in Run, or after 2 seconds, since a wait
+  // that is caught in a message cannot be released. From now on only this
+  // thread may enter.
   void BeginExit();
+  bool HasBegunExit();
 
-  // For a thread whose Run returned false, and that has nothing to return.
-  [[noreturn]] static void SleepForever();
+  // For ever. It is for a thread that would otherwise report the exit as an
+  // error.
+  void SleepIfAnotherThreadExits();
 
  private:
   bool AnotherThreadExits() const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   bool NoneRunning() const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
 
   absl::Mutex mutex_;
-  std::vector<p2p::Channel*> running_ ABSL_GUARDED_BY(mutex_);
+  std::vector<const std::function<void()>*> running_ ABSL_GUARDED_BY(mutex_);
   std::optional<std::thread::id> exiting_thread_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -19,13 +19,16 @@ namespace treecomm {
 // Thread-safe, as are its groups. Errors are Aborted, in Gloo's own words.
 class GlooLibrary {
  public:
-  // A send or a receive. Once it is destroyed, Gloo leaves its memory alone.
+  // A send or a receive. Once it is destroyed with the lock held, or its
+  // connection has closed, Gloo leaves its memory alone.
   class Request {
    public:
     virtual ~Request() = default;
 
     // At most once. `timeout` is positive. If it passes, Gloo closes all of the
-    // group's connections, which is its only way to give up a transfer.
+    // group's connections, which is its only way to give up a transfer. A
+    // connection that closes otherwise ends only waits whose message has not
+    // begun.
     virtual absl::Status Wait(std::chrono::milliseconds timeout) = 0;
   };
 
@@ -40,16 +43,17 @@ class GlooLibrary {
     virtual absl::StatusOr<std::unique_ptr<Request>> Send(int peer, int tag,
                                                           const std::byte* src,
                                                           int bytes) = 0;
-    virtual absl::StatusOr<std::unique_ptr<Request>> Receive(int peer, int tag,
-                                                             std::byte* dst,
-                                                             int bytes) = 0;
+    // Gloo keeps `owner`, which may be null, for as long as it may write.
+    virtual absl::StatusOr<std::unique_ptr<Request>> Receive(
+        int peer, int tag, std::byte* dst, int bytes,
+        std::shared_ptr<const void> owner) = 0;
   };
 
   virtual ~GlooLibrary() = default;
 
-  // Runs `body`, holding the lock that the library needs: Python's. Connect and
-  // all that concerns requests happen within such a body, and release the lock
-  // while they wait.
+  // Runs `body`, holding the lock that the library needs: Python's. Connect,
+  // and posting or waiting for a request, happen within such a body, and
+  // release the lock while they wait.
   virtual void WithLock(absl::FunctionRef<void()> body) = 0;
 
   // Connects the `size` ranks that pass this `name`, which is used only once.

@@ -34,14 +34,13 @@ tc_library(
     visibility = ["//:__subpackages__"],
     deps = [
         ":transport",
+        "//backends:process_world",
         "//backends:world_api",
-        "//backends/host",
         "//backends/p2p",
         "//core/base",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings",
-        "@abseil-cpp//absl/time",
         "@local_mpi//:mpi",
     ],
 )
@@ -67,6 +66,7 @@ tc_library(
         "//bench/harness:__pkg__",
     ],
     deps = [
+        "//backends/host:system",
         "//backends/p2p",
         "//core/backend",
         "//core/base",

@@ -55,17 +55,18 @@ int MpiTag(p2p::Address receiver, p2p::Tag tag) {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<p2p::Channel>> Group::Create(
-    const std::shared_ptr<PrivateComm>& comm) {
-  auto group = std::make_shared<Group>(comm);
+    const std::shared_ptr<PrivateComm>& comm, const p2p::Tuning& tuning) {
+  auto group = std::make_shared<Group>(comm, tuning);
   TC_ASSIGN_OR_RETURN(const int id, comm->Add(group));
   group->address_ = {comm->rank(), id};
   return group;
 }
 
-Group::Group(std::shared_ptr<PrivateComm> comm) : comm_(std::move(comm)) {}
+Group::Group(std::shared_ptr<PrivateComm> comm, const p2p::Tuning& tuning)
+    : comm_(std::move(comm)), tuning_(tuning) {}
 
 absl::StatusOr<std::shared_ptr<p2p::Channel>> Group::CreateChild() {
-  return Create(comm_);
+  return Create(comm_, tuning_);
 }
 
 absl::Status Group::Connect(absl::Span<const p2p::Address> all,
@@ -109,11 +110,12 @@ Group::Posted& Group::NewMessage(int peer, int bytes, bool is_receive,
       Posted{MPI_REQUEST_NULL, peer, bytes, received, is_receive});
 }
 
-void Group::Send(int peer, p2p::Tag tag, const std::byte* src, int bytes) {
+void Group::Send(int peer, p2p::Tag tag, p2p::Source src, int bytes) {
   Posted& message = NewMessage(peer, bytes, /*is_receive=*/false, nullptr);
   const p2p::Address to = members_[peer];
-  const int code = MPI_Isend(src, bytes, MPI_BYTE, to.rank, MpiTag(to, tag),
-                             comm_->handle(), &message.request);
+  const int code =
+      MPI_Isend(src.data, bytes, MPI_BYTE, to.rank, MpiTag(to, tag),
+                comm_->handle(), &message.request);
   ++unreceived_;
   if (code != MPI_SUCCESS) [[unlikely]] {
     message.request = MPI_REQUEST_NULL;
@@ -121,11 +123,11 @@ void Group::Send(int peer, p2p::Tag tag, const std::byte* src, int bytes) {
   }
 }
 
-void Group::Receive(int peer, p2p::Tag tag, std::byte* dst, int bytes,
+void Group::Receive(int peer, p2p::Tag tag, p2p::Destination dst, int bytes,
                     int* received) {
   Posted& message = NewMessage(peer, bytes, /*is_receive=*/true, received);
   const int code =
-      MPI_Irecv(dst, bytes, MPI_BYTE, members_[peer].rank,
+      MPI_Irecv(dst.data, bytes, MPI_BYTE, members_[peer].rank,
                 MpiTag(address_, tag), comm_->handle(), &message.request);
   if (code != MPI_SUCCESS) [[unlikely]] {
     message.request = MPI_REQUEST_NULL;

@@ -32,12 +32,13 @@ class Group final : public PrivateComm::Member {
  public:
   // An end that has an address, but no members yet.
   static absl::StatusOr<std::shared_ptr<p2p::Channel>> Create(
-      const std::shared_ptr<PrivateComm>& comm);
-  explicit Group(std::shared_ptr<PrivateComm> comm);
+      const std::shared_ptr<PrivateComm>& comm, const p2p::Tuning& tuning);
+  Group(std::shared_ptr<PrivateComm> comm, const p2p::Tuning& tuning);
 
   p2p::Address address() const override { return address_; }
   int rank() const override { return rank_; }
   int size() const override { return static_cast<int>(members_.size()); }
+  p2p::Tuning tuning() const override { return tuning_; }
   bool allows_any_thread() const override { return comm_->is_thread_safe(); }
 
   absl::StatusOr<std::shared_ptr<p2p::Channel>> CreateChild() override;
@@ -46,9 +47,9 @@ class Group final : public PrivateComm::Member {
                        const Deadline& deadline) override;
 
   absl::Status Call(absl::FunctionRef<absl::Status()> body) override;
-  void Send(int peer, p2p::Tag tag, const std::byte* src, int bytes) override
+  void Send(int peer, p2p::Tag tag, p2p::Source src, int bytes) override
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(call_mutex_);
-  void Receive(int peer, p2p::Tag tag, std::byte* dst, int bytes,
+  void Receive(int peer, p2p::Tag tag, p2p::Destination dst, int bytes,
                int* received) override
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(call_mutex_);
   absl::Status WaitFor(size_t index, const Deadline& deadline) override
@@ -102,6 +103,7 @@ class Group final : public PrivateComm::Member {
   void CancelReceives() ABSL_EXCLUSIVE_LOCKS_REQUIRED(call_mutex_);
 
   const std::shared_ptr<PrivateComm> comm_;
+  const p2p::Tuning tuning_;
   const std::thread::id creator_ = std::this_thread::get_id();
   p2p::Address address_ = {};
   int rank_ = 0;

@@ -1,7 +1,6 @@
 #include "treecomm/backends/mpi/transport.h"
 
 #include <mpi.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -9,13 +8,13 @@
 #include <memory>
 #include <numeric>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "treecomm/backends/host/system.h"
 #include "treecomm/backends/mpi/group.h"
 #include "treecomm/backends/mpi/private_comm.h"
 #include "treecomm/backends/mpi/process.h"
@@ -27,25 +26,14 @@
 namespace treecomm::internal::mpi {
 namespace {
 
-// The cores that this process may run on.
-struct Cores {
-  uint64_t name;  // Equal for processes that compete for them.
-  int count;
-};
-
+// With a name that differs between machines.
 Cores FindCores() {
   char host[MPI_MAX_PROCESSOR_NAME];
   int length = 0;
   MPI_Get_processor_name(host, &length);
-  std::string name(host, length);
-  int count = static_cast<int>(std::thread::hardware_concurrency());
-#ifdef __linux__
-  if (cpu_set_t set = {}; sched_getaffinity(0, sizeof(set), &set) == 0) {
-    name.append(reinterpret_cast<const char*>(&set), sizeof(set));
-    count = CPU_COUNT(&set);
-  }
-#endif
-  return {std::hash<std::string>()(name), count};
+  Cores cores = UsableCores();
+  cores.name ^= std::hash<std::string>()(std::string(host, length));
+  return cores;
 }
 
 }  // namespace
@@ -60,19 +48,18 @@ absl::StatusOr<std::unique_ptr<Transport>> CreateTransport(
   TC_ASSIGN_OR_RETURN(const std::shared_ptr<PrivateComm> duplicate,
                       OpenPrivateComm(comm, deadline));
   TC_ASSIGN_OR_RETURN(const std::shared_ptr<p2p::Channel> group,
-                      Group::Create(duplicate));
+                      Group::Create(duplicate, tuning));
   std::vector<int> members(duplicate->size());
   std::iota(members.begin(), members.end(), 0);
   std::vector<p2p::Address> all(members.size());
   for (const int rank : members) all[rank] = {rank, PrivateComm::kFirstId};
   TC_RETURN_IF_ERROR(group->Connect(all, members, deadline));
-  std::unique_ptr<Transport> transport =
-      p2p::CreateTransport("mpi", group, tuning);
+  std::unique_ptr<Transport> transport = p2p::CreateTransport("mpi", group);
 
   const Cores cores = FindCores();
   TC_ASSIGN_OR_RETURN(
       const std::vector<uint64_t> names,
-      p2p::SlotExchange(*group, tuning).GatherValues(deadline, cores.name));
+      p2p::SlotExchange(*group).GatherValues(deadline, cores.name));
   duplicate->set_oversubscribed(std::ranges::count(names, cores.name) >
                                 cores.count);
   return transport;

@@ -105,6 +105,7 @@ tc_library(
     ],
     deps = [
         ":vendor",
+        "//backends:launched_process",
         "//backends:world_api",
         "//backends/host:kernels",
         "//backends/nccl/kernels:table_builder",

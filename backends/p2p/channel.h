@@ -17,12 +17,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "treecomm/backends/p2p/tuning.h"
 #include "treecomm/core/backend/call_info.h"
+#include "treecomm/core/backend/transport.h"
 
 namespace treecomm::internal::p2p {
 
@@ -36,14 +39,37 @@ struct Address {
   int32_t id;    // Chosen by that rank, and never used again.
 };
 
+// Where a message's bytes are: at `data`, or from `offset` on in `scattered`.
+// Only a channel whose tuning has `takes_scattered` is given the second kind.
+template <typename Byte>
+struct Place {
+  // NOLINTNEXTLINE(google-explicit-constructor): most places are pointers.
+  Place(Byte* start = nullptr, const ScatteredBytes* pieces = nullptr,
+        int64_t skipped = 0)
+      : data(start), scattered(pieces), offset(skipped) {}
+
+  Place operator+(int64_t bytes) const {
+    return scattered != nullptr ? Place(nullptr, scattered, offset + bytes)
+                                : Place(data + bytes);
+  }
+
+  Byte* data;
+  const ScatteredBytes* scattered;
+  int64_t offset;
+};
+using Source = Place<const std::byte>;
+using Destination = Place<std::byte>;
+
 class Channel {
  public:
   virtual ~Channel() = default;
 
   virtual Address address() const = 0;
-  // These two are set by Connect.
+  // These four are set by Connect. `nodes` is as in Transport.
   virtual int rank() const = 0;
   virtual int size() const = 0;
+  virtual Tuning tuning() const = 0;
+  virtual std::vector<int> nodes() const { return {}; }
 
   // Whether calls may come from a thread that the program knows nothing of.
   virtual bool allows_any_thread() const = 0;
@@ -66,8 +92,8 @@ class Channel {
   // at the next wait. The message is `bytes` long, unless `received` is set: it
   // may then be shorter, and once it has been waited for, `*received` is its
   // length, or `bytes` if the channel cannot tell.
-  virtual void Send(int peer, Tag tag, const std::byte* src, int bytes) = 0;
-  virtual void Receive(int peer, Tag tag, std::byte* dst, int bytes,
+  virtual void Send(int peer, Tag tag, Source src, int bytes) = 0;
+  virtual void Receive(int peer, Tag tag, Destination dst, int bytes,
                        int* received) = 0;
 
   // For the body of a Call. `index` counts the messages posted since the last

@@ -22,19 +22,36 @@ void ForEachPiece(int64_t bytes, int piece_bytes, Function function) {
   }
 }
 
-Message SendOf(const std::byte* src, int bytes, int peer, Tag tag,
+// What this rank sends, or passes on once it has received it.
+Source SourceOf(const Transfer& transfer) {
+  return {transfer.src != nullptr ? transfer.src : transfer.dst,
+          transfer.scattered};
+}
+
+Destination DestinationOf(const Transfer& transfer) {
+  return {transfer.dst, transfer.scattered};
+}
+
+Message SendOf(Source src, int bytes, int peer, Tag tag,
                int after = Message::kNone) {
   return {src, nullptr, bytes, peer, after, tag};
 }
 
-Message ReceiveOf(std::byte* dst, int bytes, int peer, Tag tag) {
+Message ReceiveOf(Destination dst, int bytes, int peer, Tag tag) {
   return {nullptr, dst, bytes, peer, Message::kNone, tag};
 }
 
 }  // namespace
 
-Schedule::Schedule(int rank, int size, const Tuning& tuning)
-    : rank_(rank), size_(size), tuning_(tuning), peers_(size), waves_(1) {
+Schedule::Schedule(int rank, int size, const Tuning& tuning,
+                   absl::Span<const int> nodes)
+    : rank_(rank),
+      size_(size),
+      tuning_(tuning),
+      nodes_(size, nodes),
+      peers_(size),
+      waves_(1) {
+  children_.reserve(size_t{2} * tuning.branches);
   waves_[0].receives.reserve(size);
   waves_[0].sends.reserve(size);
 }
@@ -60,13 +77,17 @@ absl::Status Schedule::Build(absl::Span<const Transfer> batch,
     broadcast_bytes += transfer.bytes;
   }
 
+  // Otherwise a lone root would send the same bytes to another node twice.
+  const bool saves_crossings = nodes_.count() > 1 && nodes_.count() < size_;
+  const int64_t most_relayed =
+      broadcast_bytes * (saves_crossings ? 1 : tuning_.branches);
   int64_t fanned_out = 0;
   int64_t relayed = 0;
   for (const Transfer& transfer : batch) {
     if (transfer.kind != Kind::kBroadcast) {
       AddPairwise(transfer, pairwise_tag);
     } else if (peers_[transfer.peer].broadcast_bytes * (size_ - 1) <=
-               broadcast_bytes * tuning_.branches) {
+               most_relayed) {
       // The root then sends no more than a rank may have to relay.
       AddFanOut(transfer, fanned_out);
     } else {
@@ -94,10 +115,11 @@ void Schedule::AddPairwise(const Transfer& transfer, Tag tag) {
   ForEachPiece(transfer.bytes, tuning_.chunk_bytes, [&](int64_t at, int bytes) {
     if (transfer.kind == Kind::kSend) {
       NextWave(peers_[peer].sends)
-          .sends.push_back(SendOf(transfer.src + at, bytes, peer, tag));
+          .sends.push_back(SendOf(SourceOf(transfer) + at, bytes, peer, tag));
     } else {
       NextWave(peers_[peer].receives)
-          .receives.push_back(ReceiveOf(transfer.dst + at, bytes, peer, tag));
+          .receives.push_back(
+              ReceiveOf(DestinationOf(transfer) + at, bytes, peer, tag));
     }
   });
 }
@@ -108,38 +130,62 @@ void Schedule::AddFanOut(const Transfer& transfer, int64_t& count) {
     Wave& wave = NextWave(count);
     if (root != rank_) {
       wave.receives.push_back(
-          ReceiveOf(transfer.dst + at, bytes, root, Tag::kFanOut));
+          ReceiveOf(DestinationOf(transfer) + at, bytes, root, Tag::kFanOut));
       return;
     }
     // Each root starts at its own neighbour, so that no rank is everyone's
     // first.
     for (int peer = root + 1; peer < root + size_; ++peer) {
-      wave.sends.push_back(SendOf(transfer.src + at, bytes,
+      wave.sends.push_back(SendOf(SourceOf(transfer) + at, bytes,
                                   peer < size_ ? peer : peer - size_,
                                   Tag::kFanOut));
     }
   });
 }
 
+// One tree joins a rank of each node, and another the ranks within a node. Both
+// count from the root's place, level by level.
+int Schedule::FindRelays(int root) {
+  const int root_node = nodes_.NodeOf(root);
+  const auto first_index = [&](int node) {
+    return node == root_node ? nodes_.IndexOf(root) : 0;
+  };
+  int parent = -1;
+  children_.clear();
+  const auto join = [&](int mine, int top, int count, auto rank_at) {
+    const int place = (mine - top + count) % count;
+    if (place > 0) {
+      parent = rank_at((top + (place - 1) / tuning_.branches) % count);
+    }
+    const int first = place * tuning_.branches + 1;
+    for (int i = first; i < std::min(first + tuning_.branches, count); ++i) {
+      children_.push_back(rank_at((top + i) % count));
+    }
+  };
+  const int node = nodes_.NodeOf(rank_);
+  const absl::Span<const int> ranks = nodes_.RanksOf(node);
+  if (nodes_.IndexOf(rank_) == first_index(node)) {
+    join(node, root_node, nodes_.count(),
+         [&](int other) { return nodes_.RanksOf(other)[first_index(other)]; });
+  }
+  join(nodes_.IndexOf(rank_), first_index(node), static_cast<int>(ranks.size()),
+       [&](int index) { return ranks[index]; });
+  return parent;
+}
+
 void Schedule::AddRelayed(const Transfer& transfer, int64_t& count) {
-  // Places in the tree count from the root, level by level.
-  const int root = transfer.peer;
-  const int place = (rank_ - root + size_) % size_;
-  const int parent = (root + (place - 1) / tuning_.branches) % size_;
-  const int first_child = place * tuning_.branches + 1;
-  const int end_child = std::min(first_child + tuning_.branches, size_);
-  const std::byte* data = place == 0 ? transfer.src : transfer.dst;
+  const int parent = FindRelays(transfer.peer);
   ForEachPiece(
       transfer.bytes, tuning_.segment_bytes, [&](int64_t at, int bytes) {
         Wave& wave = NextWave(count);
         int after = Message::kNone;
-        if (place != 0) {
+        if (parent >= 0) {
           after = static_cast<int>(wave.receives.size());
-          wave.receives.push_back(
-              ReceiveOf(transfer.dst + at, bytes, parent, Tag::kRelay));
+          wave.receives.push_back(ReceiveOf(DestinationOf(transfer) + at, bytes,
+                                            parent, Tag::kRelay));
         }
-        for (int child = first_child; child < end_child; ++child) {
-          wave.relays.push_back(SendOf(data + at, bytes, (root + child) % size_,
+        for (const int child : children_) {
+          wave.relays.push_back(SendOf(SourceOf(transfer) + at, bytes, child,
                                        Tag::kRelay, after));
         }
       });

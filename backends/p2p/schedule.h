@@ -2,7 +2,7 @@
 //
 // A broadcast goes straight from its root to every rank if there are few, or if
 // many roots share the work, as in a gather. Otherwise it is relayed down a
-// tree, in segments.
+// tree, in segments. The tree enters each node once.
 
 #ifndef TREECOMM_BACKENDS_P2P_SCHEDULE_H_
 #define TREECOMM_BACKENDS_P2P_SCHEDULE_H_
@@ -14,6 +14,7 @@
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "treecomm/backends/p2p/channel.h"
+#include "treecomm/backends/p2p/node_list.h"
 #include "treecomm/backends/p2p/tuning.h"
 #include "treecomm/core/backend/transport.h"
 
@@ -22,8 +23,8 @@ namespace treecomm::internal::p2p {
 struct Message {
   static constexpr int kNone = -1;
 
-  const std::byte* src;  // Of a send.
-  std::byte* dst;        // Of a receive.
+  Source src;       // Of a send.
+  Destination dst;  // Of a receive.
   int bytes;
   int peer;
   // The receive of this wave that brings what a send passes on.
@@ -42,7 +43,8 @@ struct Wave {
 
 class Schedule {
  public:
-  Schedule(int rank, int size, const Tuning& tuning);
+  Schedule(int rank, int size, const Tuning& tuning,
+           absl::Span<const int> nodes = {});
 
   // Replaces `waves`. Allocates only for a batch larger than any before.
   // `pairwise_tag` is for the batch's sends and receives.
@@ -57,6 +59,8 @@ class Schedule {
     int64_t broadcast_bytes = 0;
   };
 
+  // Sets `children_`, and returns the parent, or -1 for the root.
+  int FindRelays(int root);
   // The wave of the next message in a sequence that has had `count` so far.
   Wave& NextWave(int64_t& count);
   void AddPairwise(const Transfer& transfer, Tag tag);
@@ -66,6 +70,8 @@ class Schedule {
   const int rank_;
   const int size_;
   const Tuning tuning_;
+  const NodeList nodes_;
+  std::vector<int> children_;
   std::vector<PeerCounts> peers_;
   std::vector<Wave> waves_;
   size_t num_waves_ = 0;

@@ -42,7 +42,7 @@ TEST(Schedule, CutsAMessageOfMoreThanAnIntAndBoundsTheRootsWork) {
       for (const auto* messages : {&wave.receives, &wave.sends, &wave.relays}) {
         for (const Message& message : *messages) {
           const std::byte* start =
-              messages == &wave.receives ? message.dst : message.src;
+              messages == &wave.receives ? message.dst.data : message.src.data;
           ASSERT_EQ(start - memory.get(), moved[message.peer]);
           ASSERT_GT(message.bytes, 0);
           moved[message.peer] += message.bytes;
@@ -91,7 +91,7 @@ TEST(Schedule, EverySendMeetsItsReceiveInTheSameWave) {
           for (const Message& out : *messages) {
             sent[{i, rank, out.peer, out.tag}].push_back(out.bytes);
             if (out.after == Message::kNone) continue;
-            EXPECT_EQ(wave.receives.at(out.after).dst, out.src);
+            EXPECT_EQ(wave.receives.at(out.after).dst.data, out.src.data);
           }
         }
       }
@@ -99,6 +99,37 @@ TEST(Schedule, EverySendMeetsItsReceiveInTheSameWave) {
                 30 + (rank == 0 ? 0 : 200) + (rank == size - 1 ? 0 : 11));
     }
     EXPECT_TRUE(sent == received) << size << " ranks";
+  }
+}
+
+TEST(Schedule, ABroadcastEntersEachOtherNodeOnce) {
+  std::byte memory[1] = {};
+  for (const std::vector<int>& nodes : std::vector<std::vector<int>>{
+           {0, 1, 1}, {0, 1, 0, 1}, {0, 0, 2, 0, 4, 2, 0, 7, 0, 7}}) {
+    const int size = static_cast<int>(nodes.size());
+    for (int root = 0; root < size; ++root) {
+      std::map<int, int> parent_by_sender, parent_by_receiver, entries;
+      for (int rank = 0; rank < size; ++rank) {
+        Schedule schedule(rank, size, Tuning(), nodes);
+        const Transfer transfer = {.kind = Kind::kBroadcast,
+                                   .peer = root,
+                                   .bytes = 1,
+                                   .src = rank == root ? memory : nullptr,
+                                   .dst = rank == root ? nullptr : memory};
+        ASSERT_TRUE(schedule.Build({transfer}, Tag::kData).ok());
+        const Wave& wave = schedule.waves()[0];
+        ASSERT_EQ(wave.receives.size(), rank == root ? 0U : 1U);
+        if (rank != root) parent_by_receiver[rank] = wave.receives[0].peer;
+        for (const Message& out : wave.relays) {
+          EXPECT_TRUE(parent_by_sender.emplace(out.peer, rank).second);
+          if (nodes[out.peer] != nodes[rank]) ++entries[nodes[out.peer]];
+        }
+      }
+      EXPECT_EQ(parent_by_sender, parent_by_receiver);
+      for (const int node : nodes) {
+        EXPECT_EQ(entries[node], node == nodes[root] ? 0 : 1);
+      }
+    }
   }
 }
 

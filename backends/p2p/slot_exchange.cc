@@ -13,8 +13,12 @@
 namespace treecomm::internal::p2p {
 namespace {
 
-// A record is a header with the slot's size, and the slot, padded to this.
-constexpr size_t kHeaderBytes = 16;
+// A record is this header and a slot, padded to the header's size.
+struct Header {
+  uint64_t rank;
+  uint64_t slot_bytes;
+};
+constexpr size_t kHeaderBytes = sizeof(Header);
 
 size_t RecordBytes(size_t slot_bytes) {
   return kHeaderBytes + (slot_bytes + 15) / 16 * 16;
@@ -22,12 +26,13 @@ size_t RecordBytes(size_t slot_bytes) {
 
 }  // namespace
 
-SlotExchange::SlotExchange(Channel& channel, const Tuning& tuning)
+SlotExchange::SlotExchange(Channel& channel)
     : channel_(channel),
       rank_(channel.rank()),
       size_(channel.size()),
-      direct_(size_ <= tuning.max_direct_ranks),
-      sizes_(direct_ ? size_ : 1) {}
+      direct_(size_ <= channel.tuning().max_direct_ranks),
+      nodes_(size_, channel.nodes()),
+      sizes_(size_) {}
 
 absl::Status SlotExchange::Exchange(const Deadline& deadline, Bytes mine,
                                     size_t capacity, absl::Span<Bytes> all) {
@@ -69,45 +74,84 @@ absl::Status SlotExchange::ExchangeDirectly(const Deadline& deadline,
   return absl::OkStatus();
 }
 
-// Bruck's all-gather. A rank holds the records of itself and of the ranks after
-// it, end to end, and each step doubles their number.
+int SlotExchange::CountRanks(int first, int count) const {
+  if (nodes_.count() == size_) return count;
+  size_t ranks = 0;
+  for (int node = first; node < first + count; ++node) {
+    ranks += nodes_.RanksOf(node % nodes_.count()).size();
+  }
+  return static_cast<int>(ranks);
+}
+
+absl::Status SlotExchange::ReadRecords(int source, int count, size_t bytes,
+                                       size_t capacity, std::byte*& end,
+                                       absl::Span<Bytes> all) const {
+  for (int i = 0; i < count; ++i) {
+    Header header = {};
+    std::memcpy(&header, end, kHeaderBytes);
+    if (header.rank >= all.size() || !all[header.rank].empty() ||
+        header.slot_bytes == 0 || header.slot_bytes > capacity ||
+        RecordBytes(header.slot_bytes) > bytes) {
+      return absl::AbortedError(
+          absl::StrCat("rank ", source, " sent a malformed slot"));
+    }
+    all[header.rank] = Bytes(end + kHeaderBytes, header.slot_bytes);
+    end += RecordBytes(header.slot_bytes);
+    bytes -= RecordBytes(header.slot_bytes);
+  }
+  return absl::OkStatus();
+}
+
+// The lowest rank of each node collects that node's records, and hands all of
+// them out at the end. In between, those ranks do Bruck's all-gather: each
+// holds the records of its own node and of the nodes after it, end to end, and
+// each step doubles the number of nodes.
 absl::Status SlotExchange::ExchangeInSteps(const Deadline& deadline, Bytes mine,
                                            size_t capacity,
                                            absl::Span<Bytes> all) {
-  std::byte* const records = Reserve(size_ * RecordBytes(capacity));
-  const uint64_t own_size = mine.size();
-  std::memcpy(records, &own_size, sizeof(own_size));
-  std::memcpy(records + kHeaderBytes, mine.data(), mine.size());
-  all[rank_] = Bytes(records + kHeaderBytes, mine.size());
-  std::byte* end = records + RecordBytes(mine.size());
+  const int room = static_cast<int>(RecordBytes(capacity));
+  // The last one is for the record of a rank that does not collect.
+  std::byte* const records = Reserve(static_cast<size_t>(size_ + 1) * room);
+  const int node = nodes_.NodeOf(rank_);
+  const absl::Span<const int> local = nodes_.RanksOf(node);
+  std::byte* const own =
+      local[0] == rank_ ? records : records + static_cast<size_t>(size_) * room;
+  const Header header = {static_cast<uint64_t>(rank_), mine.size()};
+  std::memcpy(own, &header, kHeaderBytes);
+  std::memcpy(own + kHeaderBytes, mine.data(), mine.size());
+  const int own_bytes = static_cast<int>(RecordBytes(mine.size()));
 
-  for (int held = 1; held < size_; held *= 2) {
-    const int count = std::min(held, size_ - held);
-    const int source = (rank_ + held) % size_;
-    const Bytes last = all[(rank_ + count - 1) % size_];
+  std::fill(all.begin(), all.end(), Bytes());
+  std::byte* end = records;
+  // Also waits for what was sent.
+  const auto receive = [&](int source, int count) {
+    channel_.Receive(source, Tag::kSlots, end, count * room, &sizes_[0]);
+    TC_RETURN_IF_ERROR(channel_.WaitForAll(deadline));
+    return ReadRecords(source, count, sizes_[0], capacity, end, all);
+  };
+  if (local[0] != rank_) {
+    channel_.Send(local[0], Tag::kSlots, own, own_bytes);
+    return receive(local[0], size_);
+  }
+
+  TC_RETURN_IF_ERROR(ReadRecords(rank_, 1, own_bytes, capacity, end, all));
+  for (const int peer : local.subspan(1)) TC_RETURN_IF_ERROR(receive(peer, 1));
+  const int nodes = nodes_.count();
+  for (int held = 1; held < nodes; held *= 2) {
+    const int count = std::min(held, nodes - held);
+    const Bytes last = all[nodes_.RanksOf((node + count - 1) % nodes).back()];
     const std::byte* const send_end =
         last.data() - kHeaderBytes + RecordBytes(last.size());
-    channel_.Receive(source, Tag::kSlots, end,
-                     static_cast<int>(count * RecordBytes(capacity)),
-                     &sizes_[0]);
-    channel_.Send((rank_ - held + size_) % size_, Tag::kSlots, records,
-                  static_cast<int>(send_end - records));
-    TC_RETURN_IF_ERROR(channel_.WaitForAll(deadline));
-
-    size_t left = sizes_[0];
-    for (int i = 0; i < count; ++i) {
-      uint64_t bytes = 0;
-      std::memcpy(&bytes, end, sizeof(bytes));
-      if (bytes > capacity || RecordBytes(bytes) > left) {
-        return absl::AbortedError(
-            absl::StrCat("rank ", source, " sent a malformed slot"));
-      }
-      all[(source + i) % size_] = Bytes(end + kHeaderBytes, bytes);
-      end += RecordBytes(bytes);
-      left -= RecordBytes(bytes);
-    }
+    channel_.Send(nodes_.RanksOf((node - held + nodes) % nodes)[0], Tag::kSlots,
+                  records, static_cast<int>(send_end - records));
+    TC_RETURN_IF_ERROR(receive(nodes_.RanksOf((node + held) % nodes)[0],
+                               CountRanks(node + held, count)));
   }
-  return absl::OkStatus();
+  if (local.size() == 1) return absl::OkStatus();
+  for (const int peer : local.subspan(1)) {
+    channel_.Send(peer, Tag::kSlots, records, static_cast<int>(end - records));
+  }
+  return channel_.WaitForAll(deadline);
 }
 
 }  // namespace treecomm::internal::p2p

@@ -7,9 +7,11 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/debugging/leak_check.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "treecomm/backends/host/system.h"
 #include "treecomm/backends/host/thread_worker.h"
 #include "treecomm/backends/p2p/schedule.h"
 #include "treecomm/backends/p2p/slot_exchange.h"
@@ -25,25 +27,35 @@ absl::Status Destroyed() {
 
 class ChannelTransport final : public Transport {
  public:
-  ChannelTransport(std::string_view name, std::shared_ptr<Channel> channel,
-                   const Tuning& tuning)
+  ChannelTransport(std::string_view name, std::shared_ptr<Channel> channel)
       : name_(name),
         channel_(std::move(channel)),
-        tuning_(tuning),
-        slots_(*channel_, tuning),
-        schedule_(channel_->rank(), channel_->size(), tuning) {}
+        slots_(*channel_),
+        schedule_(channel_->rank(), channel_->size(), channel_->tuning(),
+                  channel_->nodes()) {}
 
-  ~ChannelTransport() override { channel_->Leave(Destroyed()); }
+  ~ChannelTransport() override {
+    if (IsForked()) {
+      absl::IgnoreLeak(new std::shared_ptr<Channel>(channel_));
+    } else {
+      channel_->Leave(Destroyed());
+    }
+  }
 
   int rank() const override { return channel_->rank(); }
   int size() const override { return channel_->size(); }
   int world_rank() const override { return channel_->address().rank; }
   TransportTraits traits() const override {
-    return {.name = name_, .direct_bytes = tuning_.direct_bytes};
+    const Tuning tuning = channel_->tuning();
+    return {.name = name_,
+            .direct_bytes = tuning.direct_bytes,
+            .takes_scattered = tuning.takes_scattered};
   }
+  std::vector<int> nodes() const override { return channel_->nodes(); }
 
   absl::Status ExchangeSlots(const CallInfo& call, Bytes mine, size_t capacity,
                              absl::Span<Bytes> all) override {
+    TC_RETURN_IF_ERROR(CheckNotForked());
     return slots_.Exchange(call.deadline, mine, capacity, all);
   }
 
@@ -58,6 +70,7 @@ class ChannelTransport final : public Transport {
   }
 
   absl::Status Synchronize(const CallInfo&) override {
+    TC_RETURN_IF_ERROR(CheckNotForked());
     return channel_->Call([] { return absl::OkStatus(); });
   }
 
@@ -77,10 +90,11 @@ class ChannelTransport final : public Transport {
     if (members.empty()) return std::unique_ptr<Transport>();
     SetConnecting(nullptr);
     std::move(unless_used).Cancel();
-    return CreateTransport(name_, child, tuning_);
+    return CreateTransport(name_, child);
   }
 
   void Abort(const absl::Status& reason) override {
+    if (IsForked()) return;
     std::shared_ptr<Channel> child;
     {
       const MutexLock lock(mutex_);
@@ -92,16 +106,28 @@ class ChannelTransport final : public Transport {
   }
 
   void Abandon(std::shared_ptr<const void> memory) override {
-    channel_->Abandon(std::move(memory));
+    if (!IsForked()) channel_->Abandon(std::move(memory));
   }
 
   std::unique_ptr<Worker> CreateWorker() override {
-    return channel_->allows_any_thread() ? CreateThreadWorker() : nullptr;
+    return !IsForked() && channel_->allows_any_thread() ? CreateThreadWorker()
+                                                        : nullptr;
   }
 
  private:
+  // The child of a fork shares its parent's sockets and memory. Whatever it did
+  // with the channel, the other ranks would take for the parent's doing.
+  bool IsForked() const { return ForkGeneration() != generation_; }
+  absl::Status CheckNotForked() const {
+    if (!IsForked()) [[likely]]
+      return absl::OkStatus();
+    return absl::AbortedError(
+        "this process was forked, and the communicator is its parent's");
+  }
+
   absl::Status RunBatch(absl::Span<const Transfer> batch, Tag pairwise_tag,
                         const Deadline& deadline) {
+    TC_RETURN_IF_ERROR(CheckNotForked());
     return channel_->Call([&] {
       TC_RETURN_IF_ERROR(schedule_.Build(batch, pairwise_tag));
       for (const Wave& wave : schedule_.waves()) {
@@ -141,7 +167,7 @@ class ChannelTransport final : public Transport {
 
   const std::string_view name_;
   const std::shared_ptr<Channel> channel_;
-  const Tuning tuning_;
+  const int generation_ = ForkGeneration();
   SlotExchange slots_;
   Schedule schedule_;
 
@@ -154,9 +180,8 @@ class ChannelTransport final : public Transport {
 }  // namespace
 
 std::unique_ptr<Transport> CreateTransport(std::string_view name,
-                                           std::shared_ptr<Channel> channel,
-                                           const Tuning& tuning) {
-  return std::make_unique<ChannelTransport>(name, std::move(channel), tuning);
+                                           std::shared_ptr<Channel> channel) {
+  return std::make_unique<ChannelTransport>(name, std::move(channel));
 }
 
 }  // namespace treecomm::internal::p2p

@@ -8,7 +8,6 @@
 #include <string_view>
 
 #include "treecomm/backends/p2p/channel.h"
-#include "treecomm/backends/p2p/tuning.h"
 #include "treecomm/core/backend/transport.h"
 
 namespace treecomm::internal::p2p {
@@ -16,8 +15,7 @@ namespace treecomm::internal::p2p {
 // `name` is of static lifetime. `channel` is connected, and the transport
 // leaves it when it is destroyed.
 std::unique_ptr<Transport> CreateTransport(std::string_view name,
-                                           std::shared_ptr<Channel> channel,
-                                           const Tuning& tuning);
+                                           std::shared_ptr<Channel> channel);
 
 }  // namespace treecomm::internal::p2p
 

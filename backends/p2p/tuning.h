@@ -21,10 +21,12 @@ struct Tuning {
   // has only so many requests.
   int window = 1024;
   // Up to this many ranks send their slots straight to each other. More take
-  // log2(ranks) steps.
+  // log2(nodes) steps, between one rank of each node.
   int max_direct_ranks = 8;
-  // TransportTraits::direct_bytes.
+  // As in TransportTraits. With `takes_scattered`, `chunk_bytes` and
+  // `segment_bytes` are multiples of 16.
   int64_t direct_bytes = 32 << 10;
+  bool takes_scattered = false;
 };
 
 }  // namespace treecomm::internal::p2p

@@ -16,8 +16,10 @@ tc_library(
     hdrs = glob(["*.h"]),
     visibility = ["//bench:__pkg__"],
     deps = [
+        "//backends:process_world",
         "//backends:world_api",
         "//backends/host",
+        "//backends/shm",
         "//bench/workloads",
         "//core",
         "//core/backend",

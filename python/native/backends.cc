@@ -47,15 +47,21 @@ PythonCommunicator OnHost(std::unique_ptr<Transport> transport,
   }))};
 }
 
-PythonCommunicator OpenGloo(const CommunicatorOptions& options, int rank,
-                            int size, nb::object connect) {
+// Also returns why setting up shared memory failed, or else "".
+nb::tuple OpenGloo(const CommunicatorOptions& options, bool shared_memory,
+                   int rank, int size, nb::object connect) {
   const std::shared_ptr<GlooLibrary> library =
       CreateTorchGloo(std::move(connect));
-  return OnHost(CheckWithoutGil([&] {
-                  return CreateGlooTransport(library, rank, size,
-                                             options.timeout);
-                }),
-                options);
+  absl::Status failure;
+  const GlooOptions gloo = {options.timeout,
+                            shared_memory ? std::optional(0) : std::nullopt,
+                            [&](const absl::Status& why) { failure = why; }};
+  PythonCommunicator comm =
+      OnHost(CheckWithoutGil([&] {
+               return CreateGlooTransport(library, rank, size, gloo);
+             }),
+             options);
+  return nb::make_tuple(std::move(comm), MakeText(failure.message()));
 }
 
 // A plugin stays loaded. Global, since some MPIs load parts that look for them.
@@ -210,8 +216,8 @@ void DefineBackends(nb::module_& module) {
 
   module.def("simulate", RunSimulation, "ranks"_a, "run"_a, "seed"_a.none(),
              "faults"_a, "fault_rate"_a, "audit"_a, "options"_a);
-  module.def("open_gloo", OpenGloo, "options"_a, "rank"_a, "size"_a,
-             "connect"_a);
+  module.def("open_gloo", OpenGloo, "options"_a, "shared_memory"_a, "rank"_a,
+             "size"_a, "connect"_a);
   nb::module_::import_("atexit").attr("register")(nb::cpp_function([] {
     const absl::Cleanup end_waits = [] { WithoutGil([] { EndGlooWaits(); }); };
     FinishAllWork();

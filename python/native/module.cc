@@ -53,6 +53,15 @@ void DefineCommunicator(nb::module_& module) {
           "backend", [](Self self) { return MakeText(self.core->backend()); },
           "\"sim\", \"gloo\", \"mpi\" or \"nccl\".")
       .def_prop_ro(
+          "neighbours",
+          [](Self self) {
+            nb::list ranks;
+            for (const int rank : self.core->neighbours()) ranks.append(rank);
+            return ranks;
+          },
+          "The other ranks that treecomm reaches through its own shared "
+          "memory.")
+      .def_prop_ro(
           "device",
           [](Self self) {
             const Location location = self.core->location();

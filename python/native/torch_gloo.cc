@@ -48,11 +48,11 @@ Tensor WithoutReadOnlyFlag(const Tensor& tensor) {
 class TorchRequest final : public Request {
  public:
   TorchRequest(nb::object work, nb::handle timedelta)
-      : work_(std::move(work)), timedelta_(timedelta) {}
+      : work_(Share(std::move(work))), timedelta_(timedelta) {}
 
   absl::Status Wait(std::chrono::milliseconds timeout) override {
     try {
-      work_.attr("wait")(ToTimedelta(timedelta_, timeout));
+      nb::handle(work_.get()).attr("wait")(ToTimedelta(timedelta_, timeout));
       return absl::OkStatus();
     } catch (const nb::python_error& error) {
       return ToStatus(error);
@@ -60,8 +60,8 @@ class TorchRequest final : public Request {
   }
 
  private:
-  const nb::object work_;
-  const nb::handle timedelta_;  // The group holds it.
+  const SharedObject work_;
+  const nb::handle timedelta_;  // Its module holds it.
 };
 
 class TorchGroup final : public GlooLibrary::Group {
@@ -80,13 +80,13 @@ class TorchGroup final : public GlooLibrary::Group {
   absl::StatusOr<std::unique_ptr<Request>> Send(int peer, int tag,
                                                 const std::byte* src,
                                                 int bytes) override {
-    return Start(objects_->send, peer, tag, src, bytes);
+    return Start(objects_->send, peer, tag, src, bytes, nullptr);
   }
 
-  absl::StatusOr<std::unique_ptr<Request>> Receive(int peer, int tag,
-                                                   std::byte* dst,
-                                                   int bytes) override {
-    return Start(objects_->recv, peer, tag, dst, bytes);
+  absl::StatusOr<std::unique_ptr<Request>> Receive(
+      int peer, int tag, std::byte* dst, int bytes,
+      std::shared_ptr<const void> owner) override {
+    return Start(objects_->recv, peer, tag, dst, bytes, std::move(owner));
   }
 
  private:
@@ -98,11 +98,12 @@ class TorchGroup final : public GlooLibrary::Group {
   };
 
   template <typename Byte>
-  absl::StatusOr<std::unique_ptr<Request>> Start(const SharedObject& method,
-                                                 int peer, int tag, Byte* data,
-                                                 int bytes) const {
+  absl::StatusOr<std::unique_ptr<Request>> Start(
+      const SharedObject& method, int peer, int tag, Byte* data, int bytes,
+      std::shared_ptr<const void> owner) const {
     try {
-      Tensor tensor = Check(Tensor::Wrap(data, DType::kU8, {bytes}));
+      Tensor tensor = Check(
+          Tensor::Wrap(data, DType::kU8, {bytes}, {.owner = std::move(owner)}));
       if (tensor.is_read_only()) tensor = WithoutReadOnlyFlag(tensor);
       nb::list tensors;
       tensors.append(MakeArray(Library::kTorch, tensor));

@@ -90,7 +90,10 @@ def run_all(commands):
 
 
 def launch(backend, ranks, arguments):
-    """Runs Python with these arguments on each rank, as torchrun or mpirun would."""
+    """Runs Python with these arguments on each rank, as torchrun or mpirun would.
+
+    On "shm" from_torch() has its default, and on "gloo" no shared memory.
+    """
     command = [sys.executable, *map(str, arguments)]
     if backend == "mpi":
         return run_all([([*mpiexec(), "-n", str(ranks), *command], {})])
@@ -100,26 +103,19 @@ def launch(backend, ranks, arguments):
         "MASTER_PORT": str(store.port),
         "TORCHELASTIC_USE_AGENT_STORE": "True",
         "WORLD_SIZE": str(ranks),
+        "TREECOMM_SHM": "0" if backend == "gloo" else "",
     }
     return run_all(
         [(command, shared | {"RANK": str(r), "LOCAL_RANK": str(r)}) for r in range(ranks)]
     )
 
 
-def _run(backend, ranks, fn, args):
+def run(backend, ranks, fn, *args):
+    """Each rank's `fn(comm, *args)`, for a function of a test module."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "job").write_bytes(pickle.dumps((fn.__module__, fn.__name__, args)))
         launch(backend, ranks, [__file__, backend, folder])
         return [pickle.loads(Path(folder, str(rank)).read_bytes()) for rank in range(ranks)]
-
-
-def run_gloo(ranks, fn, *args):
-    """Each rank's `fn(comm, *args)`, for a function of a test module."""
-    return _run("gloo", ranks, fn, args)
-
-
-def run_mpi(ranks, fn, *args):
-    return _run("mpi", ranks, fn, args)
 
 
 def _main(backend, folder):

@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import treecomm
-from processes import run_gloo
+from processes import run
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.placement_types import _StridedShard
@@ -246,7 +246,7 @@ def run_checks(comm):
 
 @pytest.fixture(scope="module")
 def outcomes():
-    return run_gloo(4, run_checks)
+    return run("shm", 4, run_checks)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -1,4 +1,4 @@
-"""The connections of a Gloo communicator: who shares them, and how ranks get new ones."""
+"""The connections of from_torch(): who shares them, and how ranks get new ones."""
 
 import gc
 import os
@@ -88,11 +88,13 @@ def a_dropped_communicator_gives_its_sockets_back():
     assert len(os.listdir("/dev/fd")) <= before
 
 
-def a_forked_child_may_drop_a_communicator():
+def a_forked_child_cannot_harm_a_communicator():
     comm = treecomm.from_torch().split(0)
     child = os.fork()
     if child == 0:
         signal.alarm(20)
+        with pytest.raises(treecomm.Error, match="was forked"):
+            comm.barrier()
         del comm
         os._exit(0)
     assert os.waitpid(child, 0)[1] == 0
@@ -105,12 +107,13 @@ CHECKS = [
     ranks_meet_after_one_has_tried_alone,
     two_threads_split_and_call,
     a_dropped_communicator_gives_its_sockets_back,
-    a_forked_child_may_drop_a_communicator,
+    a_forked_child_cannot_harm_a_communicator,
 ]
 
 
-def test_connections():
-    output = launch("gloo", 3, [__file__])
+@pytest.mark.parametrize("backend", ["shm", "gloo"])
+def test_connections(backend):
+    output = launch(backend, 3, [__file__])
     assert all(output.count(f"passed {check.__name__}") == 3 for check in CHECKS)
 
 

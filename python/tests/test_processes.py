@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 import treecomm
 from checks import iota
-from processes import launch, run_all, run_gloo, run_mpi
+from processes import launch, run, run_all
 
 SHARED = {
     name: test
@@ -28,7 +28,7 @@ def run_shared_tests(world):
     comms = {size: world.split(0 if world.rank < size else None) for size in range(1, 6)}
     ran = []
     for name, test in SHARED.items():
-        if comms[test.ranks] is not None:
+        if test.ranks <= world.size and comms[test.ranks] is not None:
             print(f"rank {world.rank}: {name}", flush=True)
             test.body(comms[test.ranks])
             ran.append(name)
@@ -120,12 +120,13 @@ def on_mpi(world):
     return run_shared_tests(world)
 
 
-def test_gloo():
-    assert run_gloo(5, on_gloo)[0] == ("gloo", list(SHARED))
+@pytest.mark.parametrize("backend", ["shm", "gloo"])
+def test_from_torch(backend):
+    assert run(backend, 5, on_gloo)[0] == ("gloo", list(SHARED))
 
 
 def test_mpi():
-    assert run_mpi(5, on_mpi)[0] == ("mpi", list(SHARED))
+    assert run("mpi", 5, on_mpi)[0] == ("mpi", list(SHARED))
 
 
 LEAVES_THINGS_ALIVE = """
@@ -138,8 +139,9 @@ print("done", "torch" in sys.modules)
 """
 
 
-def test_exit_with_results_and_communicators_alive():
-    output = launch("gloo", 2, ["-c", LEAVES_THINGS_ALIVE, "from_torch"])
+@pytest.mark.parametrize("backend", ["shm", "gloo"])
+def test_exit_with_results_and_communicators_alive(backend):
+    output = launch(backend, 2, ["-c", LEAVES_THINGS_ALIVE, "from_torch"])
     assert output.count("done True") == 2 and "leak" not in output
 
 
@@ -165,8 +167,9 @@ if comm.rank == 1:
 """
 
 
-def test_exit_while_a_daemon_thread_waits_on_gloo():
-    assert "Traceback" not in launch("gloo", 2, ["-c", LEAVES_A_THREAD_WAITING])
+@pytest.mark.parametrize("backend", ["shm", "gloo"])
+def test_exit_while_a_daemon_thread_waits(backend):
+    assert "Traceback" not in launch(backend, 2, ["-c", LEAVES_A_THREAD_WAITING])
 
 
 def test_mpi_needs_no_torch_and_exits_cleanly():
@@ -182,9 +185,10 @@ def dies(comm):
     assert raised.value.code == "ABORTED" and comm.closed
 
 
-def test_a_gloo_rank_that_dies():
+@pytest.mark.parametrize("backend", ["shm", "gloo"])
+def test_a_rank_that_dies(backend):
     script = "import treecomm, test_processes; test_processes.dies(treecomm.from_torch())"
-    launch("gloo", 2, ["-c", script])
+    launch(backend, 2, ["-c", script])
 
 
 def python(script):

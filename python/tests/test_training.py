@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 import treecomm
-from processes import launch, run_gloo
+from processes import launch, run
 
 ROOT = Path(__file__).resolve().parents[2]
 TRAINING = str(ROOT / "examples/train_ulysses.py")
@@ -64,8 +64,8 @@ def run_snippets_and_train(comm):
 
 
 def test_snippets_and_training_on_gloo():
-    assert_trained(run_gloo(2, run_snippets_and_train)[0])
+    assert_trained(run("shm", 2, run_snippets_and_train)[0])
 
 
 def test_the_ddp_hook_equals_ddp():
-    assert "The weights equal DDP's" in launch("gloo", 2, [ROOT / "examples/ddp_hook.py"])
+    assert "The weights equal DDP's" in launch("shm", 2, [ROOT / "examples/ddp_hook.py"])

@@ -1,6 +1,7 @@
 """Communicators between processes."""
 
 import functools
+import logging
 import os
 from pathlib import Path
 from typing import Any, Literal
@@ -22,9 +23,31 @@ def _plugin(backend: str) -> str:
     return str(path)
 
 
-def _open(group: Any, backend: str, options: _core.Options) -> _core.Communicator:
+def _shares_memory(asked: bool | None) -> bool:
+    if asked is not None:
+        return bool(asked)
+    text = os.environ.get("TREECOMM_SHM", "").strip()
+    if text not in ("", "0", "1"):
+        raise make_error(f"TREECOMM_SHM is {text!r}, but must be 0 or 1", "INVALID_ARGUMENT")
+    return text != "0"
+
+
+def _open_gloo(options: _core.Options, *arguments: Any) -> _core.Communicator:
+    comm, failure = _core.open_gloo(options, *arguments)
+    if failure:
+        logging.getLogger("treecomm").warning(
+            "treecomm uses Gloo for all ranks, which is slower than shared memory: %s. "
+            "TREECOMM_SHM=0 chooses Gloo without this message.",
+            failure,
+        )
+    return comm
+
+
+def _open(
+    group: Any, backend: str, options: _core.Options, shared_memory: bool
+) -> _core.Communicator:
     if backend == "gloo":
-        start = functools.partial(_core.open_gloo, options, *group.gloo_arguments())
+        start = functools.partial(_open_gloo, options, shared_memory, *group.gloo_arguments())
     else:
         plugin = _plugin("nccl")
         start = functools.partial(_core.open_nccl, plugin, options, *group.nccl_arguments())
@@ -42,6 +65,7 @@ def from_torch(
     timeout: Timeout = None,
     staging_bytes: int | None = None,
     trace: _core.Trace | None = None,
+    shared_memory: bool | None = None,
 ) -> _core.Communicator:
     """The communicator of a ProcessGroup or a DeviceMesh. Later calls return the same one.
 
@@ -52,27 +76,31 @@ def from_torch(
     the group's: `torch.distributed.get_process_group_ranks(group)[r]` is the global rank of rank r.
     Those of a DeviceMesh of several dims are in the order of their global ranks.
 
-    A Gloo group gets Gloo connections of treecomm's own. An NCCL group starts treecomm's NCCL
-    backend, on the current GPU, with PyTorch's current stream and its allocator. `device` chooses
-    if the group has both; the default is the mesh's device, or else NCCL.
+    On a Gloo group, ranks of one machine share memory, and the others get Gloo connections of
+    treecomm's own. A rank with `shared_memory=False`, or else TREECOMM_SHM=0, uses Gloo alone.
+    An NCCL group starts treecomm's NCCL backend, on the current GPU, with PyTorch's current stream
+    and its allocator. `device` chooses if the group has both; the default is the mesh's device, or
+    else NCCL.
     """
     from . import _torch_groups
 
     found = _torch_groups.group_of(group)
     backend = found.choose_backend(device or getattr(group, "device_type", None))
-    known = found.communicators
-    if backend not in known or known[backend][0].closed:
-        if backend in known:
-            old, old_staging_bytes, old_trace = known[backend]
-            timeout = old.timeout if timeout is None else timeout
-            staging_bytes = old_staging_bytes if staging_bytes is None else staging_bytes
-            trace = old_trace if trace is None else trace
-        comm = _open(found, backend, _core.Options(timeout, staging_bytes, trace))
-        known[backend] = comm, staging_bytes, trace
-    comm, first_staging_bytes, first_trace = known[backend]
-    if staging_bytes not in (None, first_staging_bytes) or trace not in (None, first_trace):
+    asked = {"staging_bytes": staging_bytes, "trace": trace, "shared_memory": shared_memory}
+    given = {name: value for name, value in asked.items() if value is not None}
+    comm, settled = found.communicators.get(backend, (None, asked))
+    if comm is None or comm.closed:
+        if comm is not None and timeout is None:
+            timeout = comm.timeout
+        settled = settled | given
+        settled["shared_memory"] = _shares_memory(settled["shared_memory"])
+        options = _core.Options(timeout, settled["staging_bytes"], settled["trace"])
+        comm = _open(found, backend, options, settled["shared_memory"])
+        found.communicators[backend] = comm, settled
+    if any(value != settled[name] for name, value in given.items()):
         raise make_error(
-            "the first from_torch of a group settles staging_bytes and trace", "INVALID_ARGUMENT"
+            "the first from_torch of a group settles staging_bytes, trace and shared_memory",
+            "INVALID_ARGUMENT",
         )
     if timeout is not None:
         comm.timeout = timeout

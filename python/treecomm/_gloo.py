@@ -2,9 +2,11 @@
 
 import contextlib
 import datetime
+import os
 import re
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch.distributed as dist
@@ -53,6 +55,21 @@ class _PollingStore(dist.Store):  # type: ignore[misc]
         raise ConnectionAbortedError(self._store.get(_FAILED).decode())
 
 
+@contextlib.contextmanager
+def _new_threads_preempt_nobody() -> Iterator[None]:
+    """Threads that this one starts meanwhile do not take a busy core when they wake.
+
+    Gloo's thread spins while another holds a connection's lock. If it has taken that one's core, it
+    spins for a whole time slice.
+    """
+    with contextlib.ExitStack() as stack:
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            with contextlib.suppress(OSError):  # A sandbox may forbid it.
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
+
+
 def connect(
     store: Any,
     name: str,
@@ -65,7 +82,8 @@ def connect(
     store = dist.PrefixStore(name, store)
     polling = _PollingStore(store, timeout.total_seconds(), cancelled)
     try:
-        return dist.ProcessGroupGloo(polling, rank, size, timeout), polling
+        with _new_threads_preempt_nobody():
+            return dist.ProcessGroupGloo(polling, rank, size, timeout), polling
     except ConnectionAbortedError:
         raise
     except BaseException as error:

@@ -26,7 +26,7 @@ class Group:
     backends: dict[str, str]  # By device type.
     store: Any
     # By backend: a communicator, and the options that it cannot change.
-    communicators: dict[str, tuple[Communicator, Any, Any]] = dataclasses.field(
+    communicators: dict[str, tuple[Communicator, dict[str, Any]]] = dataclasses.field(
         default_factory=dict
     )
     parts: dict[tuple[int, ...], Group] = dataclasses.field(default_factory=dict)

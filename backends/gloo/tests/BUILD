@@ -23,7 +23,6 @@ tc_test(
     deps = [
         ":stand_in",
         "//backends/gloo",
-        "//backends/p2p",
         "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
@@ -33,22 +32,43 @@ tc_test(
     ],
 )
 
-tc_test(
-    name = "conformance_test",
-    size = "medium",
+tc_library(
+    name = "world",
     srcs = ["world.cc"],
-    args = ["--seeds=3"],
-    main = False,
-    tags = ["nosan"],
     deps = [
         ":stand_in",
         "//backends:world_api",
         "//backends/gloo",
-        "//backends/host",
-        "//core/base",
-        "//tests/conformance:suite",
-        "@abseil-cpp//absl/status",
+        "//tests:thread_world",
         "@abseil-cpp//absl/status:statusor",
-        "@abseil-cpp//absl/strings",
+    ],
+)
+
+tc_test(
+    name = "conformance_test",
+    size = "medium",
+    args = ["--seeds=3"],
+    main = False,
+    tags = ["nosan"],
+    deps = [
+        ":world",
+        "//tests/conformance:suite",
+    ],
+)
+
+# Shared memory within machines, and Gloo between them.
+tc_test(
+    name = "conformance_mixed_test",
+    size = "medium",
+    args = ["--seeds=2"] + select({
+        "//tests:optimised": ["--gtest_filter=-*On1*:*On2*"],
+        "//conditions:default": ["--gtest_filter=Random.On4:Closing.*On4:Async.*On3"],
+    }),
+    env = {"TREECOMM_TEST_MACHINES": "1"},
+    main = False,
+    target_compatible_with = ["@platforms//os:linux"],
+    deps = [
+        ":world",
+        "//tests/conformance:suite",
     ],
 )

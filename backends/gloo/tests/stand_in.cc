@@ -53,7 +53,8 @@ struct Operation {
 // The connections between the ranks of one group.
 class Network {
  public:
-  explicit Network(int size) : arrived_(size), closed_(size) {}
+  Network(int size, int stuck_bytes)
+      : stuck_bytes_(stuck_bytes), arrived_(size), closed_(size) {}
 
   absl::Status Connect(int rank, const Deadline& deadline,
                        const std::function<bool()>& cancelled) {
@@ -92,8 +93,10 @@ class Network {
         !send.destroyed && !receive.destroyed,
         "an unfinished request is destroyed only after its connection closes");
     Require(send.bytes <= receive.bytes, "a message fits its receive");
-    std::memcpy(receive.dst, send.src, send.bytes);
-    send.ended = receive.ended = true;
+    if (send.bytes != stuck_bytes_) {
+      std::memcpy(receive.dst, send.src, send.bytes);
+      send.ended = receive.ended = true;
+    }
     queue.pop_front();
     return absl::OkStatus();
   }
@@ -139,6 +142,7 @@ class Network {
     }
   }
 
+  const int stuck_bytes_;
   // Also guards the operations.
   absl::Mutex mutex_;
   std::vector<bool> arrived_ ABSL_GUARDED_BY(mutex_);
@@ -154,10 +158,7 @@ class StandInRequest final : public Request {
                  std::shared_ptr<Operation> operation)
       : network_(std::move(network)), operation_(std::move(operation)) {}
 
-  ~StandInRequest() override {
-    Require(has_lock, "destroying a request needs the lock");
-    network_->Destroy(*operation_);
-  }
+  ~StandInRequest() override { network_->Destroy(*operation_); }
 
   absl::Status Wait(std::chrono::milliseconds timeout) override {
     Require(has_lock, "a wait needs the lock");
@@ -184,9 +185,9 @@ class StandInGroup final : public GlooLibrary::Group {
     return Post({rank_, peer, tag, src, nullptr, bytes});
   }
 
-  absl::StatusOr<std::unique_ptr<Request>> Receive(int peer, int tag,
-                                                   std::byte* dst,
-                                                   int bytes) override {
+  absl::StatusOr<std::unique_ptr<Request>> Receive(
+      int peer, int tag, std::byte* dst, int bytes,
+      std::shared_ptr<const void>) override {
     return Post({peer, rank_, tag, nullptr, dst, bytes});
   }
 
@@ -207,6 +208,8 @@ class StandInGroup final : public GlooLibrary::Group {
 
 class StandIn final : public GlooLibrary {
  public:
+  explicit StandIn(int stuck_bytes) : stuck_bytes_(stuck_bytes) {}
+
   // Each rank would have a lock of its own, so this excludes nobody.
   void WithLock(absl::FunctionRef<void()> body) override {
     Require(!std::exchange(has_lock, true), "the lock is not taken twice");
@@ -223,7 +226,8 @@ class StandIn final : public GlooLibrary {
     {
       const MutexLock lock(mutex_);
       std::shared_ptr<Network>& entry = networks_[std::string(name)];
-      if (entry == nullptr) entry = std::make_shared<Network>(size);
+      if (entry == nullptr)
+        entry = std::make_shared<Network>(size, stuck_bytes_);
       network = entry;
     }
     if (absl::Status status = network->Connect(
@@ -235,6 +239,7 @@ class StandIn final : public GlooLibrary {
   }
 
  private:
+  const int stuck_bytes_;
   absl::Mutex mutex_;
   std::map<std::string, std::shared_ptr<Network>> networks_
       ABSL_GUARDED_BY(mutex_);
@@ -242,8 +247,8 @@ class StandIn final : public GlooLibrary {
 
 }  // namespace
 
-std::shared_ptr<GlooLibrary> CreateStandIn() {
-  return std::make_shared<StandIn>();
+std::shared_ptr<GlooLibrary> CreateStandIn(int stuck_bytes) {
+  return std::make_shared<StandIn>(stuck_bytes);
 }
 
 }  // namespace treecomm::internal::gloo

@@ -19,11 +19,9 @@
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "gtest/gtest.h"
-#include "treecomm/backends/gloo/channel.h"
 #include "treecomm/backends/gloo/exit_guard.h"
 #include "treecomm/backends/gloo/gloo_backend.h"
 #include "treecomm/backends/gloo/tests/stand_in.h"
-#include "treecomm/backends/p2p/channel.h"
 
 namespace treecomm::internal::gloo {
 namespace {
@@ -47,7 +45,7 @@ void OnThreads(int count, absl::FunctionRef<void(int)> body) {
 void OnRanks(int size, absl::FunctionRef<void(Transport&)> body,
              const std::shared_ptr<GlooLibrary>& library = CreateStandIn()) {
   OnThreads(size, [&](int rank) {
-    body(*CreateGlooTransport(library, rank, size, kLong).value());
+    body(*CreateGlooTransport(library, rank, size, {kLong}).value());
   });
 }
 
@@ -136,13 +134,13 @@ TEST(GlooTransport, TwoThreadsUseAndSplitATransportAndItsDuplicate) {
 }
 
 TEST(GlooTransport, ARankThatNeverConnectsIsATimeout) {
-  ExpectError(CreateGlooTransport(CreateStandIn(), 0, 2, kShort).status(),
+  ExpectError(CreateGlooTransport(CreateStandIn(), 0, 2, {kShort}).status(),
               kTooLate, "not every rank connected within 20ms");
-  ExpectError(CreateGlooTransport(CreateStandIn(), 2, 2, kLong).status(),
+  ExpectError(CreateGlooTransport(CreateStandIn(), 2, 2, {kLong}).status(),
               absl::StatusCode::kInvalidArgument, "no rank 2");
-  ExpectError(
-      CreateGlooTransport(CreateStandIn(), 0, 2, absl::ZeroDuration()).status(),
-      absl::StatusCode::kInvalidArgument, "positive");
+  ExpectError(CreateGlooTransport(CreateStandIn(), 0, 2, {absl::ZeroDuration()})
+                  .status(),
+              absl::StatusCode::kInvalidArgument, "positive");
 }
 
 // Rank 1 fails to connect any group after the first.
@@ -186,22 +184,59 @@ TEST(GlooTransport, AbortEndsASplitThatIsConnecting) {
   OnRanks(2, run_rank, library);
 }
 
-TEST(ExitGuard, AbortsWhatOtherThreadsWaitOnAndKeepsThemOut) {
-  ExitGuard guard;
-  const std::shared_ptr<p2p::Channel> channel =
-      CreateChannel(CreateStandIn(), 0);
-  const auto is_open = [&] {
-    return channel->Call([] { return absl::OkStatus(); }).ok();
+// The stand-in never finishes a message of this size.
+constexpr int kStuckBytes = 1 << 20;
+
+absl::Status MoveStuckMessage(Transport& transport, int from, int to) {
+  std::vector<std::byte> data(kStuckBytes);
+  const bool sends = transport.rank() == from;
+  // The waiter's thread stays until the deadline.
+  return transport.Enqueue(
+      Within(kLong),
+      {Transfer{.kind = sends ? Transfer::Kind::kSend : Transfer::Kind::kRecv,
+                .peer = sends ? to : from,
+                .bytes = kStuckBytes,
+                .src = sends ? data.data() : nullptr,
+                .dst = sends ? nullptr : data.data()}});
+}
+
+// Rank 1 learns of it only by a probe, and rank 2 only from rank 1.
+TEST(GlooTransport, AbortEndsAMessageHalfwayAndAllNameItsRank) {
+  const auto run_rank = [](Transport& transport) {
+    std::byte data;
+    const Transfer receive = {
+        .kind = Transfer::Kind::kRecv, .peer = 1, .bytes = 1, .dst = &data};
+    std::thread watchdog([&] {
+      if (transport.rank() != 0) return;
+      absl::SleepFor(5 * kShort);
+      transport.Abort(absl::AbortedError("the watchdog barked"));
+    });
+    const absl::Status status =
+        transport.rank() == 2 ? transport.Enqueue(Within(kLong), {receive})
+                              : MoveStuckMessage(transport, 0, 1);
+    watchdog.join();
+    EXPECT_EQ(status.code(), kAborted);
+    EXPECT_EQ(status.message(),
+              transport.rank() == 0
+                  ? "the watchdog barked"
+                  : "rank 0 closed the communicator: the watchdog barked");
   };
+  OnRanks(3, run_rank, CreateStandIn(kStuckBytes));
+}
+
+TEST(ExitGuard, ReleasesWhatOtherThreadsWaitOnAndKeepsThemOut) {
+  ExitGuard guard;
+  absl::Notification released;
   absl::Notification waits;
   std::atomic<bool> ended = false;
   std::thread other([&] {
     EXPECT_TRUE(guard.Run(nullptr, [] {}));
-    EXPECT_FALSE(guard.Run(channel.get(), [&] {
-      waits.Notify();
-      while (is_open()) absl::SleepFor(absl::Milliseconds(1));
-      ended = true;
-    }));
+    EXPECT_FALSE(guard.Run([&] { released.Notify(); },
+                           [&] {
+                             waits.Notify();
+                             released.WaitForNotification();
+                             ended = true;
+                           }));
     EXPECT_FALSE(guard.Run(nullptr, [] { ADD_FAILURE() << "it got in"; }));
   });
   waits.WaitForNotification();

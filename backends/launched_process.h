@@ -1,0 +1,28 @@
+// What torchrun, mpirun or srun tells a process about its job.
+
+#ifndef TREECOMM_BACKENDS_LAUNCHED_PROCESS_H_
+#define TREECOMM_BACKENDS_LAUNCHED_PROCESS_H_
+
+#include <optional>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+
+namespace treecomm::internal {
+
+struct LaunchedProcess {
+  int rank = 0;
+  int size = 1;
+  std::optional<int> local_rank = {};
+  // The same on all ranks, and different between jobs. Fit for a file's name.
+  std::string job = {};
+};
+
+// Nothing if no launcher's variables are set. `lookup` is as getenv.
+absl::StatusOr<std::optional<LaunchedProcess>> ReadLaunchedProcess(
+    absl::FunctionRef<const char*(const char*)> lookup);
+
+}  // namespace treecomm::internal
+
+#endif  // TREECOMM_BACKENDS_LAUNCHED_PROCESS_H_

@@ -1,0 +1,89 @@
+"""Ranks of from_torch() that are killed or stopped in the middle of a message.
+
+Only the right way out ends a call before its deadline. bench/faults.py measures how soon.
+"""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+import treecomm
+from processes import run_all
+
+FAULTY = 1
+
+
+def signal_soon(number, seconds=0.2):
+    threading.Timer(seconds, os.kill, [os.getpid(), number]).start()
+
+
+def broadcast_for_ever(comm, root):
+    batch = torch.zeros(60 << 20, dtype=torch.uint8)
+    while True:
+        comm.broadcast(batch, root=root)
+
+
+def killed(comm, root):
+    if comm.rank == FAULTY:
+        signal_soon(signal.SIGKILL)
+    with pytest.raises(treecomm.Error, match=f"rank {FAULTY} (has ended|failed)") as raised:
+        broadcast_for_ever(comm, root)
+    assert raised.value.code == "ABORTED"
+
+
+def stopped(comm, way_out):
+    if comm.rank == FAULTY:
+        signal_soon(signal.SIGSTOP)
+        broadcast_for_ever(comm, FAULTY)
+    if way_out == "Ctrl-C":
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal_soon(signal.SIGINT, 0.6)
+    elif way_out == "abort was called":
+        threading.Timer(0.6, comm.abort).start()
+    else:
+        comm.timeout = 1
+    start = time.monotonic()
+    with pytest.raises(KeyboardInterrupt if way_out == "Ctrl-C" else treecomm.Error) as raised:
+        broadcast_for_ever(comm, FAULTY)
+    assert way_out == "Ctrl-C" or way_out in str(raised.value)
+    assert comm.closed and time.monotonic() - start < 60, "only the deadline ended the call"
+
+
+def run_job(store, ranks, body, argument):
+    """Forks the ranks, which spares each its import of PyTorch."""
+
+    def run_rank(rank):
+        dist.init_process_group("gloo", init_method=store.as_uri(), rank=rank, world_size=ranks)
+        comm = treecomm.from_torch(timeout=60)
+        comm.barrier()
+        body(comm, argument)
+
+    fork = multiprocessing.get_context("fork")
+    processes = [fork.Process(target=run_rank, args=[rank]) for rank in range(ranks)]
+    for process in processes:
+        process.start()
+    faulty = processes.pop(FAULTY)
+    for process in processes:
+        process.join()
+    faulty.kill()
+    faulty.join()
+    assert [process.exitcode for process in processes] == [0] * (ranks - 1), (body, argument)
+
+
+@pytest.mark.parametrize("shared_memory", ["0", "1"] if sys.platform == "linux" else [])
+def test_faults(shared_memory, tmp_path):
+    run_all([([sys.executable, __file__, tmp_path], {"TREECOMM_SHM": shared_memory})])
+
+
+if __name__ == "__main__":
+    jobs = [(4, killed, root) for root in (0, FAULTY, 3)]
+    jobs += [(2, stopped, way) for way in ("Ctrl-C", "abort was called", "waited 1s for rank 1")]
+    for number, job in enumerate(jobs):
+        run_job(Path(sys.argv[1], str(number)), *job)
