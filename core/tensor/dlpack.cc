@@ -1,8 +1,10 @@
 #include "treecomm/core/tensor/dlpack.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <memory>
+#include <new>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -82,12 +84,12 @@ absl::StatusOr<std::shared_ptr<const void>> TakeOver(Managed* managed) {
   });
 }
 
+// The shape and then the strides follow it, in one allocation. A small one is
+// cheap for malloc, and bindings make one for every leaf.
 template <typename Managed>
 struct Exported {
   Managed managed;
   std::shared_ptr<const void> owner;
-  Dims shape;
-  Dims strides;
 };
 
 template <typename Managed>
@@ -97,14 +99,21 @@ absl::StatusOr<Managed*> Export(const Tensor& tensor) {
     return absl::InvalidArgumentError(absl::StrCat(
         "cannot export ", tensor.ToString(), ": it has no elements"));
   }
-  auto* exported = new Exported<Managed>{
-      .owner = tensor.owner(),
-      .shape = {tensor.shape().begin(), tensor.shape().end()},
-      .strides = tensor.strides()};
+  const size_t ndim = tensor.shape().size();
+  void* const memory =
+      ::operator new(sizeof(Exported<Managed>) + 2 * ndim * sizeof(int64_t));
+  auto* exported = new (memory) Exported<Managed>{.owner = tensor.owner()};
+  auto* const dims = reinterpret_cast<int64_t*>(exported + 1);
+  if (ndim > 0) {
+    std::ranges::copy(tensor.shape(), dims);
+    std::ranges::copy(tensor.strides(), dims + ndim);
+  }
   Managed& managed = exported->managed;
   managed.manager_ctx = exported;
   managed.deleter = [](Managed* self) {
-    delete static_cast<Exported<Managed>*>(self->manager_ctx);
+    auto* const held = static_cast<Exported<Managed>*>(self->manager_ctx);
+    std::destroy_at(held);
+    ::operator delete(held);
   };
   // The offset stays zero, because some consumers ignore it.
   managed.dl_tensor = {
@@ -114,8 +123,8 @@ absl::StatusOr<Managed*> Export(const Tensor& tensor) {
       .ndim = tensor.ndim(),
       .dtype = {kTypeCodes[static_cast<int>(tensor.dtype())],
                 static_cast<uint8_t>(8 * DTypeSize(tensor.dtype())), 1},
-      .shape = exported->shape.data(),
-      .strides = exported->strides.data(),
+      .shape = dims,
+      .strides = dims + ndim,
       .byte_offset = 0};
   return &managed;
 }

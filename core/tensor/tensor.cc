@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "treecomm/core/base/status_macros.h"
@@ -62,24 +63,34 @@ std::byte* CopyStrided(const std::byte* src, Shape shape,
 
 absl::StatusOr<Tensor> Tensor::Spec(DType dtype, Shape shape) {
   TC_ASSIGN_OR_RETURN(int64_t count, internal::CountElements(dtype, shape));
-  return Tensor(Unchecked(), dtype, shape, count * DTypeSize(dtype));
+  return absl::StatusOr<Tensor>(std::in_place, Unchecked(), dtype, shape,
+                                count * DTypeSize(dtype));
 }
 
 absl::StatusOr<Tensor> Tensor::Wrap(void* data, DType dtype, Shape shape,
                                     WrapOptions options) {
-  TC_ASSIGN_OR_RETURN(Tensor tensor, Spec(dtype, shape));
+  // Built in place, since bindings wrap every leaf at every call.
+  absl::StatusOr<Tensor> result = Spec(dtype, shape);
+  if (!result.ok()) return result;
+  Tensor& tensor = *result;
+  const absl::Span<const int64_t> strides = options.strides;
   if (data == nullptr && tensor.view_.num_bytes > 0) {
-    return absl::InvalidArgumentError(
+    result = absl::InvalidArgumentError(
         absl::StrCat("the data of ", tensor.ToString(), " is a null pointer"));
+    return result;
   }
-  if (!options.strides.empty()) {
-    TC_RETURN_IF_ERROR(CheckStrides(tensor, options.strides));
-    tensor.Restride(shape, options.strides);
+  if (!strides.empty() &&
+      (strides.size() != shape.size() || !IsRowMajor(shape, strides))) {
+    if (absl::Status status = CheckStrides(tensor, strides); !status.ok()) {
+      result = std::move(status);
+      return result;
+    }
+    tensor.Restride(shape, strides);
   }
   tensor.view_.data = static_cast<std::byte*>(data);
   tensor.view_.location = options.location;
   tensor.owner_ = std::move(options.owner);
-  return tensor;
+  return result;
 }
 
 absl::StatusOr<Tensor> Tensor::Wrap(const void* data, DType dtype, Shape shape,

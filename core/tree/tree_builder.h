@@ -41,6 +41,11 @@ class TreeBuilder {
   void Add(T value, std::string_view tag = {}) {
     RecordLeaf(leaves_.emplace_back(std::move(value)), tag);
   }
+  void Add(Tensor&& tensor, std::string_view tag = {}) {
+    RecordLeaf(
+        leaves_.emplace_back(std::in_place_type<Tensor>, std::move(tensor)),
+        tag);
+  }
 
   // A dict, list or tuple of what is added until the matching Close.
   void Open(NodeKind kind, std::string_view tag = {});

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <optional>
 #include <utility>
 
 #include "dlpack/dlpack.h"
@@ -123,30 +124,71 @@ Tensor ViewTorchSlowly(PyObject* array, std::shared_ptr<const void> owner) {
                     std::move(owner)}));
 }
 
-Tensor ViewTorch(PyObject* array, std::shared_ptr<const void> owner) {
-  DLTensor view = {};
-  if (torch->exchange == nullptr ||
-      torch->exchange->dltensor_from_py_object_no_sync(array, &view) != 0) {
-    PyErr_Clear();
-    return ViewTorchSlowly(array, std::move(owner));
+// False if PyTorch cannot say at once.
+bool DescribeQuickly(PyObject* array, DLTensor& view) {
+  if (torch->exchange == nullptr) return false;
+  if (torch->exchange->dltensor_from_py_object_no_sync(array, &view) == 0) {
+    return true;
   }
-  int dtype = kNumDTypes - 1;
-  while (dtype >= 0 && (torch->dtypes[dtype].code != view.dtype.code ||
-                        torch->dtypes[dtype].bits != view.dtype.bits)) {
-    --dtype;
-  }
-  const bool on_host = view.device.device_type == kDLCPU;
-  if (dtype < 0 || view.dtype.lanes != 1 || view.data == nullptr ||
-      (!on_host && view.device.device_type != kDLCUDA)) [[unlikely]] {
-    return ViewTorchSlowly(array, std::move(owner));
-  }
+  PyErr_Clear();
+  return false;
+}
+
+void* DataOf(const DLTensor& view) {
+  return static_cast<char*>(view.data) + view.byte_offset;
+}
+
+bool HasDType(const DLTensor& view, int dtype) {
+  const DLDataType& type = torch->dtypes[dtype];
+  return type.code == view.dtype.code && type.bits == view.dtype.bits;
+}
+
+absl::StatusOr<Tensor> WrapOrRaise(const DLTensor& view, DType dtype,
+                                   std::shared_ptr<const void>&& owner) {
   const size_t ndim = view.ndim;
-  return Check(Tensor::Wrap(
-      static_cast<void*>(static_cast<char*>(view.data) + view.byte_offset),
-      static_cast<DType>(dtype), {view.shape, ndim},
-      {{view.strides, view.strides != nullptr ? ndim : 0},
-       on_host ? Location::Host() : Location::Cuda(view.device.device_id),
-       std::move(owner)}));
+  absl::StatusOr<Tensor> tensor =
+      Tensor::Wrap(DataOf(view), dtype, {view.shape, ndim},
+                   {{view.strides, view.strides != nullptr ? ndim : 0},
+                    view.device.device_type == kDLCPU
+                        ? Location::Host()
+                        : Location::Cuda(view.device.device_id),
+                    std::move(owner)});
+  Check(tensor.status());
+  return tensor;
+}
+
+absl::StatusOr<Tensor> ViewTorch(PyObject* array,
+                                 std::shared_ptr<const void>&& owner) {
+  DLTensor view = {};
+  if (!DescribeQuickly(array, view)) [[unlikely]]
+    return ViewTorchSlowly(array, std::move(owner));
+  int dtype = kNumDTypes - 1;
+  while (dtype >= 0 && !HasDType(view, dtype)) --dtype;
+  if (dtype < 0 || view.dtype.lanes != 1 || view.data == nullptr ||
+      (view.device.device_type != kDLCPU && view.device.device_type != kDLCUDA))
+      [[unlikely]] {
+    return ViewTorchSlowly(array, std::move(owner));
+  }
+  return WrapOrRaise(view, static_cast<DType>(dtype), std::move(owner));
+}
+
+// Whether both are the same contiguous elements. False if it is not plain to
+// see.
+bool IsSameRun(PyObject* torch_tensor, const Tensor& tensor) {
+  DLTensor view = {};
+  if (!tensor.is_contiguous() || !DescribeQuickly(torch_tensor, view) ||
+      view.data == nullptr || DataOf(view) != tensor.data() ||
+      view.ndim != tensor.ndim()) {
+    return false;
+  }
+  int64_t stride = 1;
+  for (int d = view.ndim; d-- > 0; stride *= view.shape[d]) {
+    if (view.shape[d] != tensor.shape()[d] ||
+        (view.strides != nullptr && view.strides[d] != stride)) {
+      return false;
+    }
+  }
+  return true;
 }
 
 std::optional<DType> DTypeOfNumpy(PyObject* descr) {
@@ -160,11 +202,11 @@ std::optional<DType> DTypeOfNumpy(PyObject* descr) {
   return dtype;
 }
 
-std::optional<Tensor> ViewNumpy(PyObject* object,
-                                std::shared_ptr<const void> owner) {
+absl::StatusOr<Tensor> ViewNumpy(PyObject* object,
+                                 std::shared_ptr<const void> owner) {
   const auto& array = *reinterpret_cast<const NumpyArray*>(object);
   const std::optional<DType> dtype = DTypeOfNumpy(array.dtype);
-  if (!dtype) return std::nullopt;
+  if (!dtype) return absl::InvalidArgumentError("treecomm lacks this dtype");
   const Dims shape(array.shape, array.shape + array.ndim);
   Dims strides(array.strides, array.strides + array.ndim);
   for (int64_t& stride : strides) stride /= DTypeSize(*dtype);
@@ -249,6 +291,12 @@ Library LibraryOf(PyObject* object) {
                                                        : Library::kNone;
 }
 
+bool IsTorchSubclass(PyObject* object) {
+  return torch != nullptr &&
+         PyType_IsSubtype(Py_TYPE(object), reinterpret_cast<PyTypeObject*>(
+                                               torch->tensor_type.ptr())) != 0;
+}
+
 void LoadImportedLibraries() {
   const auto imported = [](const char* name) {
     PyObject* module = PyDict_GetItemString(PyImport_GetModuleDict(), name);
@@ -271,8 +319,8 @@ bool IsViewable(Library library, PyObject* array, DType dtype) {
          IsTrue(nb::handle(fields.dtype).attr("isnative"));
 }
 
-std::optional<Tensor> View(Library library, PyObject* array,
-                           std::shared_ptr<const void> owner) {
+absl::StatusOr<Tensor> View(Library library, PyObject* array,
+                            std::shared_ptr<const void> owner) {
   if (library == Library::kTorch) return ViewTorch(array, std::move(owner));
   return ViewNumpy(array, std::move(owner));
 }
@@ -319,6 +367,10 @@ nb::object MakeArray(Library library, const Tensor& tensor) {
 
 nb::object MakeView(PyObject* whole, const Tensor& tensor) {
   const Library library = LibraryOf(whole);
+  const auto detached = [&] {
+    return RequiresGrad(whole) ? Call(torch->detach, whole) : nb::borrow(whole);
+  };
+  if (library == Library::kTorch && IsSameRun(whole, tensor)) return detached();
   const Tensor all = *View(library, whole, nullptr);
   const bool same = IsWhole(tensor, all);
   if (library == Library::kNumpy) {
@@ -329,8 +381,7 @@ nb::object MakeView(PyObject* whole, const Tensor& tensor) {
         tensor.num_bytes() == 0 ? nullptr : start + OffsetIn(all, tensor),
         nb::borrow(whole));
   }
-  nb::object base =
-      RequiresGrad(whole) ? Call(torch->detach, whole) : nb::borrow(whole);
+  nb::object base = detached();
   if (same) return base;
   if (tensor.num_bytes() == 0) {
     return base.attr("new_empty")(MakeTuple(tensor.shape()));

@@ -7,8 +7,8 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 
+#include "absl/status/statusor.h"
 #include "treecomm/core/tensor/tensor.h"
 #include "treecomm/python/native/interpreter.h"
 
@@ -18,6 +18,8 @@ enum class Library : uint8_t { kNone, kTorch, kNumpy };
 
 // By exact type, and kNone until that library is loaded here.
 Library LibraryOf(PyObject* object);
+// Such as a DTensor.
+bool IsTorchSubclass(PyObject* object);
 // Loads here the libraries that the program has imported.
 void LoadImportedLibraries();
 
@@ -25,9 +27,10 @@ void LoadImportedLibraries();
 // That of a conjugated or byte-swapped one, for instance, does not.
 bool IsViewable(Library library, PyObject* array, DType dtype);
 
-// Nothing for a NumPy array whose dtype treecomm lacks. Check IsViewable too.
-std::optional<Tensor> View(Library library, PyObject* array,
-                           std::shared_ptr<const void> owner);
+// It raises every error but that of a NumPy array whose dtype treecomm lacks.
+// Check IsViewable too.
+absl::StatusOr<Tensor> View(Library library, PyObject* array,
+                            std::shared_ptr<const void> owner);
 
 // False if the program has not imported PyTorch.
 bool IsGradEnabled();

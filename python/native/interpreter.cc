@@ -3,7 +3,9 @@
 #include <frameobject.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
+#include <cstdint>
 #include <exception>
 #include <mutex>
 #include <set>
@@ -91,6 +93,30 @@ bool IsInternal(nb::handle frame) {
   const std::string_view module = TextOf(name, storage);
   return module.starts_with("treecomm.") ||
          module.starts_with("torch.autograd") || module == "torch._tensor";
+}
+
+// Python searches the function's whole table for it, so recent ones are kept.
+int LineOf(PyFrameObject* frame, [[maybe_unused]] nb::handle code) {
+#if PY_VERSION_HEX >= 0x030b0000
+  struct Known {
+    nb::object code;  // Held, so that no other gets its address.
+    int instruction = 0;
+    int line = 0;
+  };
+  static auto* const all = new std::array<Known, 61>;
+  const int instruction = PyFrame_GetLasti(frame);
+  Known& known =
+      (*all)[(reinterpret_cast<uintptr_t>(code.ptr()) + instruction) %
+             all->size()];
+  if (known.code.is(code) && known.instruction == instruction)
+    return known.line;
+  const int line = PyFrame_GetLineNumber(frame);
+  // Dropping the old one may run any code, so that comes last.
+  const Known old = std::exchange(known, {nb::borrow(code), instruction, line});
+  return line;
+#else
+  return PyFrame_GetLineNumber(frame);
+#endif
 }
 
 }  // namespace
@@ -231,7 +257,7 @@ CallSite CallerSite() {
       last_name = names->insert(TextOf(code->co_filename)).first->c_str();
       Py_XSETREF(last_file, Py_NewRef(code->co_filename));
     }
-    return {last_name, PyFrame_GetLineNumber(frame)};
+    return {last_name, LineOf(frame, code_owner)};
   }
   return {"Python", 0};
 }

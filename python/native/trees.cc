@@ -1,6 +1,9 @@
 #include "treecomm/python/native/trees.h"
 
 #include <algorithm>
+#include <array>
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -45,6 +48,27 @@ nb::object MakeKey(const Key& key) {
                        : Own(PyLong_FromLongLong(key.number()));
 }
 
+// MakeKey for a key in a tree. Structures recur, and so do their keys'
+// addresses, which find the str that was made last time, with its hash.
+nb::object RecallKey(const Key& key) {
+  constexpr size_t kLongest = 256;
+  constexpr int kSlotBits = 13;
+  static auto* const slots = new std::array<nb::object, 1 << kSlotBits>;
+  if (!key.is_text() || key.text().size() > kLongest) return MakeKey(key);
+  nb::object& slot = (*slots)[reinterpret_cast<uintptr_t>(&key) *
+                                  uint64_t{0x9e3779b97f4a7c15} >>
+                              (64 - kSlotBits)];
+  const auto ascii = [](PyObject* text) {
+    return std::string_view(static_cast<const char*>(PyUnicode_DATA(text)),
+                            PyUnicode_GET_LENGTH(text));
+  };
+  if (!slot || !PyUnicode_IS_ASCII(slot.ptr()) ||
+      ascii(slot.ptr()) != key.text()) {
+    slot = MakeKey(key);
+  }
+  return slot;
+}
+
 // `make_leaf` gets each leaf's node, in order.
 template <typename MakeLeaf>
 nb::object Build(TreeNode node, MakeLeaf& make_leaf) {
@@ -61,7 +85,7 @@ nb::object Build(TreeNode node, MakeLeaf& make_leaf) {
       PyList_SET_ITEM(made.ptr(), i, item.release().ptr());
     } else if (kind == NodeKind::kTuple) {
       PyTuple_SET_ITEM(made.ptr(), i, item.release().ptr());
-    } else if (PyDict_SetItem(made.ptr(), MakeKey(child.key()).ptr(),
+    } else if (PyDict_SetItem(made.ptr(), RecallKey(child.key()).ptr(),
                               item.ptr()) != 0) {
       nb::raise_python_error();
     }
@@ -115,12 +139,15 @@ class Converter::Flattener {
         PyTuple_CheckExact(object)) {
       return AddContainer(object, {});
     }
+    if (use_ == Use::kObjects && IsTorchSubclass(object)) {
+      return AddPlaceholder(object);
+    }
     if (use_ == Use::kObjects || !AddPlain(object)) AddOther(object);
   }
 
   template <typename T>
-  void Add(T value, LeafTag tag = LeafTag::kNone) {
-    builder_.Add(std::move(value), TextOfTag(tag));
+  void Add(T&& value, LeafTag tag = LeafTag::kNone) {
+    builder_.Add(std::forward<T>(value), TextOfTag(tag));
   }
 
   std::shared_ptr<const void> Keep(PyObject* object) {
@@ -199,8 +226,8 @@ class Converter::Flattener {
   }
 
   void AddArray(Library library, PyObject* array, LeafTag tag) {
-    std::optional<Tensor> tensor = View(library, array, Keep(array));
-    if (!tensor) [[unlikely]]
+    absl::StatusOr<Tensor> tensor = View(library, array, Keep(array));
+    if (!tensor.ok()) [[unlikely]]
       return AddForeign(array);
     if (use_ == Use::kShapes) {
       return Add(Check(Tensor::Spec(tensor->dtype(), tensor->shape())), tag);
@@ -324,7 +351,9 @@ Converter::Objects::~Objects() {
   for (PyObject* object : all) has_gil ? Py_DecRef(object) : Drop(object);
 }
 
-Converter::Converter() : objects_(std::make_shared<Objects>()) {}
+Converter::Converter() : objects_(std::make_shared<Objects>()) {
+  objects_->all.reserve(expected_leaves);
+}
 
 Tree Converter::Flatten(nb::handle object, Use use) {
   tracks_ |= use == Use::kTracked;

@@ -68,7 +68,9 @@ class Prefix:
 
     def at(self, path: Path) -> Any:
         """None for a leaf that no value reaches."""
-        for depth in range(len(path) + 1):
+        if () in self.values:
+            return self.values[()]
+        for depth in range(1, len(path) + 1):
             if path[:depth] in self.values:
                 return self.values[path[:depth]]
         return None

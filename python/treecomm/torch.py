@@ -74,7 +74,7 @@ def redistribute(
                 for name, prefix in (("device_mesh", mesh_tree), ("placements", placement_tree)):
                     if stray := prefix.stray(paths):
                         raise ValueError(f"{name} has {name_of(stray)}, which the tree lacks")
-                targets = {p: _target(p, tensors[p], meshes[p], placement_tree) for p in members}
+                targets = _targets({p: tensors[p] for p in members}, meshes, placement_tree)
             results.update(_move(participants, {path: tensors[path] for path in members}, targets))
     except treecomm.Error as error:
         for (
@@ -99,14 +99,33 @@ def _choose(prefix: Prefix, path: Path, tensor: DTensor, default: Any) -> Any:
 
 
 def _mesh(path: Path, tensor: DTensor, meshes: Prefix) -> DeviceMesh:
-    mesh = _choose(meshes, path, tensor, tensor.device_mesh)
-    if not isinstance(mesh, DeviceMesh):
+    mesh = _choose(meshes, path, tensor, tensor._spec.mesh)
+    if type(mesh) is not DeviceMesh and not isinstance(mesh, DeviceMesh):  # isinstance is slow.
         raise TypeError(f"at {name_of(path)}: device_mesh is a {type(mesh).__name__}")
     return mesh
 
 
-def _target(path: Path, tensor: DTensor, mesh: DeviceMesh, placements: Prefix) -> DTensorSpec:
-    wanted = _choose(placements, path, tensor, tensor.placements)
+def _targets(
+    tensors: dict[Path, DTensor], meshes: dict[Path, DeviceMesh], placements: Prefix
+) -> dict[Path, DTensorSpec]:
+    """A spec is slow to make, and layers repeat, so leaves that move alike share one."""
+    made: dict[Any, tuple[Any, DTensorSpec]] = {}
+    targets = {}
+    for path, tensor in tensors.items():
+        spec, mesh = tensor._spec, meshes[path]
+        wanted = _choose(placements, path, tensor, spec.placements)
+        # A function may refill one list. The entry keeps the ids from being used again.
+        items = tuple(wanted) if isinstance(wanted, list | tuple) else (wanted,)
+        source = id(spec.mesh), spec.placements, spec.shard_order, spec.tensor_meta
+        key = source, id(mesh), type(wanted), *map(id, items)
+        entry = made.get(key)
+        if entry is None:
+            entry = made[key] = items, _target(path, tensor, mesh, wanted)
+        targets[path] = entry[1]
+    return targets
+
+
+def _target(path: Path, tensor: DTensor, mesh: DeviceMesh, wanted: Any) -> DTensorSpec:
     if not isinstance(wanted, list | tuple) or not all(isinstance(p, Placement) for p in wanted):
         raise ValueError(f"at {name_of(path)}: {wanted!r} is not a list of DTensor's placements")
     if len(wanted) != mesh.ndim:
@@ -206,9 +225,13 @@ def _layout(
     return treecomm.Layout(treecomm.Mesh(ranks.tolist()), converted, shard_order)
 
 
-def _local(tensor: DTensor) -> torch.Tensor | None:
-    if tensor.device_mesh.get_coordinate() is None:
-        return None
+def _layouts(layouts: dict[Path, Any]) -> Tree:
+    """One layout is quicker to read than a tree of them."""
+    distinct = set(map(id, layouts.values()))
+    return next(iter(layouts.values())) if len(distinct) == 1 else nest(layouts)
+
+
+def _local(tensor: DTensor) -> torch.Tensor:
     local = tensor._local_tensor
     return local.wait() if isinstance(local, AsyncCollectiveTensor) else local
 
@@ -222,12 +245,23 @@ def _exchange(
             path: DTensor(x._local_tensor.detach(), targets[path], requires_grad=False)
             for path, x in tensors.items()
         }
+    # By the id of a target, since leaves that share one have equal specs too.
+    alike: dict[int, tuple[treecomm.Layout, treecomm.Layout, torch.Tensor, bool]] = {}
     with participants.sharing_errors():
-        src = nest({path: participants.layout(path, x._spec) for path, x in tensors.items()})
-        dst = nest({path: participants.layout(path, spec) for path, spec in targets.items()})
-    before = {path: _local(x) for path, x in tensors.items()}
-    metas = {path: spec.tensor_meta for path, spec in targets.items()}
-    shapes = nest({path: treecomm.Spec(meta.dtype, meta.shape) for path, meta in metas.items()})
+        for path, target in targets.items():
+            if id(target) not in alike:
+                source, meta = tensors[path]._spec, target.tensor_meta
+                alike[id(target)] = (
+                    participants.layout(path, source),
+                    participants.layout(path, target),
+                    # It serves as a treecomm.Spec, and is quicker to read.
+                    torch.empty((), dtype=meta.dtype, device="cpu").expand(meta.shape),
+                    source.mesh.get_coordinate() is not None,
+                )
+    moves = {path: alike[id(target)] for path, target in targets.items()}
+    src, dst = (_layouts({path: move[i] for path, move in moves.items()}) for i in range(2))
+    shapes = nest({path: move[2] for path, move in moves.items()})
+    before = {path: _local(x) if moves[path][3] else None for path, x in tensors.items()}
     with torch.no_grad():
         after = participants.comm.reshard(
             nest(before), src, dst, global_shapes=shapes, timeout=participants.timeout
@@ -236,10 +270,14 @@ def _exchange(
     for path, old in before.items():
         new = leaf_at(after, path)
         # As in PyTorch, a new shard neither aliases the old tensor nor keeps it alive.
-        may_alias = old is None or (new.shape == old.shape and not participants.copies)
-        if not may_alias and torch._C._is_alias_of(new, old):
+        if (
+            old is not None
+            and torch._C._is_alias_of(new, old)
+            and (participants.copies or new.shape != old.shape)
+        ):
             new = new.clone()
-        results[path] = DTensor(new, targets[path], requires_grad=False)
+        # __init__ does nothing, in wrappers that take longer than the rest.
+        results[path] = DTensor.__new__(DTensor, new, targets[path], requires_grad=False)
     return results
 
 
