@@ -127,6 +127,21 @@ tc_binary(
 )
 
 tc_binary(
+    name = "first_broadcast",
+    srcs = ["first_broadcast.cc"],
+    deps = [
+        "//backends",
+        "//core",
+        "//core/base",
+        "//tools/safetensors",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings:str_format",
+    ],
+)
+
+tc_binary(
     name = "modelled",
     srcs = ["modelled.cc"],
     deps = [

@@ -3,10 +3,9 @@
 import math
 from typing import Any
 
-from .report import ON_GLOO, ON_MPI
+from .report import DEFAULT, ON_GLOO, ON_MPI
 
-_COLOURS = {ON_GLOO: "#2166ac", ON_MPI: "#e08214"}
-_LEGENDS = {ON_GLOO: "On Gloo", ON_MPI: "On MPI (includes the change of transport)"}
+_COLOURS = {DEFAULT: "#2166ac", ON_GLOO: "#92c5de", ON_MPI: "#e08214"}
 _WIDTH, _LEFT, _RIGHT, _TOP, _BAR, _GAP = 720, 140, 660, 70, 12, 8
 
 
@@ -38,8 +37,8 @@ def svg(ratios: dict[str, Any]) -> str:
         _text(_LEFT, 24, "treecomm's speed-up over the fastest recipe or peer on Gloo", bold),
     ]
     for i, label in enumerate(series):
-        parts.append(_box(_LEFT + 190 * i, 38, _BAR, _BAR, _COLOURS[label]))
-        parts.append(_text(_LEFT + 190 * i + 18, 48, _LEGENDS[label]))
+        parts.append(_box(_LEFT + 200 * i, 38, _BAR, _BAR, _COLOURS[label]))
+        parts.append(_text(_LEFT + 200 * i + 18, 48, label.replace("`", "")))
     for tick in (2.0**power for power in range(low, high + 1)):
         colour = "#333" if tick == 1 else "#ddd"
         parts.append(_box(x_of(tick) - 0.5, _TOP - _GAP, 1, bottom - _TOP + _GAP, colour))

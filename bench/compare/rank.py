@@ -16,9 +16,12 @@ import treecomm
 from . import peers
 from .contender import Contender
 from .packing import measure_packing
-from .report import ON_GLOO, ON_MPI
+from .report import DEFAULT, ON_GLOO, ON_MPI
 from .timing import Ranks, Schedule, measure
-from .workloads import WORKLOADS
+from .workloads import WORKLOADS, Job
+
+# What `unbind` turns into as many tensors as a small workload has.
+_UNBOUND_SHAPES = {"tiny_tree": (64, 16), "metrics": (32,)}
 
 
 def _slowest(seconds: list[float]) -> list[float]:
@@ -35,6 +38,18 @@ def _processor() -> str:
     return platform.machine()
 
 
+def _overhead(
+    name: str, job: Job, comm: treecomm.Communicator, schedule: Schedule, ranks: Ranks
+) -> dict[str, dict[str, float]]:
+    whole, (_, expected) = torch.zeros(_UNBOUND_SHAPES[name]), job.case(0)
+    contenders = [
+        Contender("treecomm", partial(job.with_treecomm, comm)),
+        # It is a yardstick, and does not do the job.
+        Contender("unbind", lambda tree: whole.unbind(), unload=lambda tensors: expected),
+    ]
+    return measure(contenders, job.case, Schedule(schedule.seconds / 5, schedule.turns), ranks)
+
+
 def run_rank(options: Namespace, ranks: int) -> None:
     names = options.workloads or [*WORKLOADS, "packing"]
     if unknown := [name for name in names if name not in (*WORKLOADS, "packing")]:
@@ -49,17 +64,25 @@ def run_rank(options: Namespace, ranks: int) -> None:
     os.environ.update(WORLD_SIZE=str(ranks), LOCAL_WORLD_SIZE=str(ranks))
     store = (options.scratch / "store").as_uri()
     dist.init_process_group("gloo", init_method=store, rank=rank, world_size=ranks)
-    comms = {ON_GLOO: treecomm.from_torch()} | ({} if mpi is None else {ON_MPI: mpi})
+    comms = {
+        DEFAULT: treecomm.from_torch(),
+        ON_GLOO: treecomm.from_torch(dist.new_group(), shared_memory=False),
+    } | ({} if mpi is None else {ON_MPI: mpi})
 
-    # One barrier for all contenders: MPI's, since Gloo's releases the ranks further apart than
-    # the fastest calls take.
-    in_step = Ranks(dist.barrier if mpi is None else mpi.barrier, _slowest)
+    # One barrier for all contenders. Gloo's would release the ranks further apart than the fastest
+    # calls take. So would one barrier alone, since a rank may have fallen asleep in it.
+    def barrier() -> None:
+        comms[DEFAULT].barrier()
+        comms[DEFAULT].barrier()
+
+    in_step = Ranks(barrier, _slowest)
     results: dict[str, Any] = {
         "machine": f"{_processor()}, {os.cpu_count()} cores",
         "ranks": ranks,
         "shrink": options.shrink,
         "versions": {"PyTorch": torch.__version__, **peers.versions()},
         "workloads": {},
+        "overheads": {},
         "packing": {},
     }
     for name in filter(WORKLOADS.__contains__, names):
@@ -72,6 +95,8 @@ def run_rank(options: Namespace, ranks: int) -> None:
         ]
         schedule = Schedule(options.seconds, options.turns)
         results["workloads"][name] = measure(ours + job.baselines, job.case, schedule, in_step)
+        if name in _UNBOUND_SHAPES:
+            results["overheads"][name] = _overhead(name, job, comms[DEFAULT], schedule, in_step)
 
     if rank == 0:
         if "packing" in names:

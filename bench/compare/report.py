@@ -4,8 +4,9 @@ import statistics
 from collections.abc import Iterable
 from typing import Any
 
-ON_GLOO = "treecomm on Gloo"
-ON_MPI = "treecomm on MPI"
+DEFAULT = "`from_torch()`"
+ON_GLOO = "With `shared_memory=False`"
+ON_MPI = "`from_mpi()`"
 
 
 def compare(workloads: dict[str, Any]) -> dict[str, Any]:
@@ -14,7 +15,7 @@ def compare(workloads: dict[str, Any]) -> dict[str, Any]:
     speedups: dict[str, dict[str, float]] = {}
     slower: dict[str, list[str]] = {}
     for name, times in workloads.items():
-        ours = [label for label in (ON_GLOO, ON_MPI) if label in times]
+        ours = [label for label in (DEFAULT, ON_GLOO, ON_MPI) if label in times]
         _, fastest[name] = min((t["median"], who) for who, t in times.items() if who not in ours)
         best = times[fastest[name]]
         for label in ours:
@@ -55,13 +56,9 @@ def _workloads(workloads: dict[str, Any], ratios: dict[str, Any]) -> list[str]:
         for name, times in workloads.items()
     ]
     return [
-        "Median microseconds a call, on the slowest rank. Recipes and peers run on Gloo, as "
-        "treecomm does. "
-        + (
-            "The speed-up on MPI includes the change of transport."
-            if ON_MPI in ratios["means"]
-            else "MPI was not measured."
-        ),
+        "Median microseconds a call, on the slowest rank. Recipes and peers run on Gloo. "
+        "`from_torch()` uses shared memory on the same group."
+        + ("" if ON_MPI in ratios["means"] else " MPI was not measured."),
         _table(header, [*rows, last]),
         f"Slower beyond noise, that is, with no overlap of the middle halves of samples: {slower}.",
         _table(["Workload", "Every recipe and peer"], baselines),
@@ -85,6 +82,17 @@ def _packing(packing: dict[str, Any]) -> list[str]:
     ]
 
 
+def _overheads(overheads: dict[str, Any]) -> list[str]:
+    rows = []
+    for name, times in overheads.items():
+        ours, unbind = (times[who]["median"] * 1e6 for who in ("treecomm", "unbind"))
+        rows.append([f"`{name}`", f"{ours:.1f}", f"{unbind:.1f}", f"{ours / unbind:.2f}"])
+    return [
+        "Microseconds for a small tree, and for `unbind` to make as many tensors.",
+        _table(["Workload", DEFAULT, "`unbind`", "Ratio"], rows),
+    ]
+
+
 def markdown(results: dict[str, Any]) -> str:
     versions = results["versions"].items()
     found = ", ".join(f"{name} {version}" for name, version in versions if version)
@@ -95,6 +103,8 @@ def markdown(results: dict[str, Any]) -> str:
         parts.append(f"**Large dims were divided by {results['shrink']}: this is only a check.**")
     if results["workloads"]:
         parts += _workloads(results["workloads"], results["ratios"])
+    if results["overheads"]:
+        parts += _overheads(results["overheads"])
     if results["packing"]:
         parts += _packing(results["packing"])
     return "\n\n".join(parts) + "\n"

@@ -100,6 +100,8 @@ def test_smoke(tmp_path):
     table = (tmp_path / "compare.md").read_text()
     labels = [node.text for node in xml.etree.ElementTree.parse(tmp_path / "compare.svg").iter()]
     assert (len(results["workloads"]), len(results["packing"])) == (15, 8)
+    assert list(results["overheads"]) == ["tiny_tree", "metrics"]
+    assert list(results["ratios"]["means"])[:2] == [report.DEFAULT, report.ON_GLOO]
     assert (report.ON_MPI in results["ratios"]["means"]) == bool(launcher)
     assert all(f"| `{name}` |" in table and name in labels for name in results["workloads"])
     missing = [name for name in ("tensordict", "accelerate") if not importlib.util.find_spec(name)]
