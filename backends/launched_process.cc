@@ -19,16 +19,17 @@ struct Variables {
   const char* rank;
   const char* size;
   const char* local_rank;
+  const char* local_size;  // Empty if there is none.
 };
 
 // A launcher that can run inside another comes first.
 constexpr Variables kLaunchers[] = {
-    {"RANK", "WORLD_SIZE", "LOCAL_RANK"},
+    {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
     {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
-     "OMPI_COMM_WORLD_LOCAL_RANK"},
-    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"},
+     "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
     // Not SLURM_NTASKS, which a batch script has too.
-    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"},
+    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", ""},
 };
 
 absl::StatusOr<int> ReadNumber(Lookup lookup, const char* name, int least) {
@@ -81,6 +82,12 @@ absl::StatusOr<std::optional<LaunchedProcess>> ReadLaunchedProcess(
     if (lookup(local)) {
       TC_ASSIGN_OR_RETURN(self.local_rank, ReadNumber(lookup, local, 0));
     }
+    int local_size = 0;
+    const char* const text = lookup(launcher.local_size);
+    self.spans_machines =
+        self.local_rank.value_or(self.rank) != self.rank ||
+        (text != nullptr && absl::SimpleAtoi(text, &local_size) &&
+         local_size < self.size);
     return self;
   }
   return std::nullopt;

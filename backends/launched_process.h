@@ -17,6 +17,7 @@ struct LaunchedProcess {
   std::optional<int> local_rank = {};
   // The same on all ranks, and different between jobs. Fit for a file's name.
   std::string job = {};
+  bool spans_machines = false;  // As far as the variables show.
 };
 
 // Nothing if no launcher's variables are set. `lookup` is as getenv.

@@ -3,9 +3,12 @@
 #include <pthread.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <cstddef>
+#include <fstream>
 #include <thread>
 
+#include "treecomm/core/base/bytes.h"
 #include "treecomm/core/base/fingerprint.h"
 
 namespace treecomm::internal {
@@ -14,7 +17,13 @@ Cores UsableCores() {
 #ifdef __linux__
   if (cpu_set_t set = {}; sched_getaffinity(0, sizeof(set), &set) == 0) {
     const auto* bytes = reinterpret_cast<const std::byte*>(&set);
-    return {FingerprintOf({bytes, sizeof(set)}).low, CPU_COUNT(&set)};
+    int64_t count = CPU_COUNT(&set);
+    // A container's quota. Without one, the first word is "max".
+    std::ifstream limit("/sys/fs/cgroup/cpu.max");
+    if (int64_t quota = 0, period = 0; limit >> quota >> period && period > 0) {
+      count = std::min(count, CeilDiv(quota, period));
+    }
+    return {FingerprintOf({bytes, sizeof(set)}).low, static_cast<int>(count)};
   }
 #endif
   return {0, static_cast<int>(std::thread::hardware_concurrency())};

@@ -11,7 +11,7 @@ namespace treecomm::internal {
 // The cores that a thread may run on.
 struct Cores {
   uint64_t name;  // Equal for threads of one machine that have the same ones.
-  int count;
+  int count;      // Less, if a container's quota allows no more.
 };
 Cores UsableCores();
 

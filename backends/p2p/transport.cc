@@ -87,6 +87,10 @@ class ChannelTransport final : public Transport {
                         slots_.GatherValues(call.deadline, child->address()));
     SetConnecting(child);
     TC_RETURN_IF_ERROR(child->Connect(all, members, call.deadline));
+    // Mapping memory involves no peer, so its failure must be told in this way.
+    if (!channel_->nodes().empty()) {
+      TC_RETURN_IF_ERROR(slots_.GatherValues(call.deadline, 0).status());
+    }
     if (members.empty()) return std::unique_ptr<Transport>();
     SetConnecting(nullptr);
     std::move(unless_used).Cancel();

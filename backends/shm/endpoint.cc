@@ -23,7 +23,6 @@ using State = Flags::State;
 constexpr int kLooksPerReading = 16;
 constexpr Clock::duration kSpin = std::chrono::microseconds(10);
 constexpr Clock::duration kAwake = std::chrono::milliseconds(1);
-constexpr Clock::duration kDeathCheckPeriod = std::chrono::milliseconds(20);
 
 int FindSelf(const Node& node, absl::Span<const Endpoint::Member> members) {
   return static_cast<int>(
@@ -50,7 +49,7 @@ absl::StatusOr<std::shared_ptr<Endpoint>> Endpoint::Open(
 }
 
 Endpoint::Endpoint(std::shared_ptr<Node> node, std::vector<Member> members,
-                   Region region)
+                   Region region, Clock::duration check_period)
     : node_(std::move(node)),
       members_(std::move(members)),
       region_(std::move(region)),
@@ -58,6 +57,7 @@ Endpoint::Endpoint(std::shared_ptr<Node> node, std::vector<Member> members,
       index_of_(members_.back().rank + 1, -1),
       flags_(region_.flags(self_)),
       spins_(!node_->IsOversubscribed()),
+      check_period_(check_period),
       mailbox_(region_, self_, RanksOf(members_)) {
   for (int index = 0; index < std::ssize(members_); ++index) {
     index_of_[members_[index].rank] = index;
@@ -91,6 +91,23 @@ absl::Status Endpoint::WaitFor(size_t index, const Deadline& deadline) {
 absl::Status Endpoint::WaitForAll(const Deadline& deadline) {
   TC_RETURN_IF_ERROR(WaitUntil([&] { return AllFinished(); }, deadline));
   mailbox_.Clear();
+  return awaits_slots_ ? absl::OkStatus() : CheckReaders();
+}
+
+// A rank that only sends would otherwise go on until its ring is full.
+absl::Status Endpoint::CheckReaders() {
+  const Clock::time_point now = Clock::now();
+  if (now < next_reader_check_) return absl::OkStatus();
+  next_reader_check_ = now + check_period_;
+  for (int index = 0; index < std::ssize(members_); ++index) {
+    if (index == self_) continue;
+    const bool is_dead = !node_->IsAlive(members_[index].node_index);
+    const State state = region_.flags(index).state.load();
+    if (state == State::kOpen && !is_dead) continue;
+    const RingCounts& counts = *region_.ring(self_, index).counts;
+    if (counts.read.load() != counts.written.load())
+      return ErrorFor(index, state);
+  }
   return absl::OkStatus();
 }
 
@@ -111,11 +128,11 @@ absl::Status Endpoint::WaitUntil(absl::FunctionRef<bool()> done,
 
     const Clock::time_point now = Clock::now();
     if (moved || first) last_moved = now;
-    if (first) next_check = now + kDeathCheckPeriod;
+    if (first) next_check = now + check_period_;
     const bool is_late = now >= deadline.when() && !AllFinished();
     if (now >= next_check || is_late) {
       TC_RETURN_IF_ERROR(CheckWait(done, /*also_deaths=*/true));
-      next_check = now + kDeathCheckPeriod;
+      next_check = now + check_period_;
       if (done()) return absl::OkStatus();
       if (is_late && !AllFinished()) {
         return p2p::WaitedTooLong(deadline, AwaitedRanks());

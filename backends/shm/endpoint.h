@@ -8,6 +8,7 @@
 #ifndef TREECOMM_BACKENDS_SHM_ENDPOINT_H_
 #define TREECOMM_BACKENDS_SHM_ENDPOINT_H_
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -44,8 +45,10 @@ class Endpoint {
   // this one too. `id` is that in the address of the first.
   static absl::StatusOr<std::shared_ptr<Endpoint>> Open(
       std::shared_ptr<Node> node, std::vector<Member> members, int32_t id);
-  Endpoint(std::shared_ptr<Node> node, std::vector<Member> members,
-           Region region);
+  // It looks for deaths once in each `check_period`.
+  Endpoint(
+      std::shared_ptr<Node> node, std::vector<Member> members, Region region,
+      Deadline::Clock::duration check_period = std::chrono::milliseconds(20));
 
   bool Reaches(int peer) const {
     return peer < std::ssize(index_of_) && index_of_[peer] >= 0;
@@ -68,7 +71,7 @@ class Endpoint {
   absl::Status CheckPeers();
 
   // Moves this end's messages until `done`, which it asks after every Wake and
-  // at least every 20 ms. The deadline counts only while some are unfinished.
+  // once in each period. The deadline counts only while some are unfinished.
   absl::Status WaitUntil(absl::FunctionRef<bool()> done,
                          const Deadline& deadline);
   bool IsFinished(size_t index) const { return mailbox_.IsFinished(index); }
@@ -85,6 +88,8 @@ class Endpoint {
   // An error if a peer that has closed, or died, ends this wait. Looking for
   // deaths costs more.
   absl::Status CheckWait(absl::FunctionRef<bool()> done, bool also_deaths);
+  // An error if a peer has gone without reading what this rank sent it.
+  absl::Status CheckReaders();
   bool HasMissedSlots(int index) const;
   absl::Status ErrorFor(int index, Flags::State state) const;
   std::vector<int> AwaitedRanks() const;
@@ -96,6 +101,8 @@ class Endpoint {
   std::vector<int> index_of_;  // In `members_`, by rank, or -1.
   Flags& flags_;
   const bool spins_;
+  const Deadline::Clock::duration check_period_;
+  Deadline::Clock::time_point next_reader_check_;
   Mailbox mailbox_;
   p2p::StopFlag stop_;
   bool awaits_slots_ = false;

@@ -92,7 +92,9 @@ int main(int argc, char** argv) {
   std::random_device random;
   setenv("TREECOMM_JOB",
          absl::StrCat(random(), "-", random(), "-", random()).c_str(), 1);
-  setenv("WORLD_SIZE", absl::StrCat(ranks).c_str(), 1);
+  for (const char* name : {"WORLD_SIZE", "LOCAL_WORLD_SIZE"}) {
+    setenv(name, absl::StrCat(ranks).c_str(), 1);
+  }
 
   std::vector<pid_t> pids;
   for (int rank = 0; rank < ranks; ++rank) {

@@ -12,6 +12,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "treecomm/backends/p2p/closing.h"
+#include "treecomm/core/base/rank_list.h"
 #include "treecomm/core/base/status_macros.h"
 
 // A guest sends a Greeting. The three further messages are statuses: the
@@ -44,6 +45,11 @@ absl::Status CheckGoesOn(const Meeting& meeting, absl::Span<const int> late) {
                                    : absl::OkStatus();
 }
 
+absl::Status WentAway(absl::Span<const int> ranks) {
+  return absl::AbortedError(
+      absl::StrCat(RankList(ranks), " went away while the ranks met"));
+}
+
 // A peer that has gone is noticed by the next read.
 void SendStatus(const File& socket, const absl::Status& status,
                 const File& attached = File()) {
@@ -63,10 +69,7 @@ absl::Status ReceiveStatus(const File& socket, int rank, const Meeting& meeting,
   char packet[1 + p2p::kMaxCauseBytes];
   TC_ASSIGN_OR_RETURN(const size_t length,
                       ReceivePacket(socket, packet, sizeof(packet), attached));
-  if (length == 0) {
-    return absl::AbortedError(
-        absl::StrCat("rank ", rank, " went away while the ranks met"));
-  }
+  if (length == 0) return WentAway({rank});
   return {static_cast<absl::StatusCode>(packet[0]), {packet + 1, length - 1}};
 }
 
@@ -101,6 +104,9 @@ class Guests {
         if (!sockets_[i].is_open()) late.push_back(meeting_.ranks[i]);
       }
       if (late.empty()) return absl::OkStatus();
+      if (meeting_.all_have_connected && is_idle && callers_.empty()) {
+        return WentAway(late);
+      }
       TC_RETURN_IF_ERROR(CheckGoesOn(meeting_, late));
       if (is_idle)
         IsReadable(listener, callers_.empty() ? kPollMilliseconds : 1);

@@ -33,6 +33,8 @@ struct Meeting {
   int index;                    // Of this one in `ranks`.
   Deadline deadline;
   absl::FunctionRef<absl::Status()> check_cancelled;
+  // Whether every guest is known to have connected, before the host looks.
+  bool all_have_connected = false;
 };
 
 // `listener` listens at the invitation's name, and `socket` is connected there.

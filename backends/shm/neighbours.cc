@@ -83,7 +83,8 @@ absl::StatusOr<Neighbours> Meet(p2p::Channel& channel,
   const auto check_open = [&] {
     return channel.Call([] { return absl::OkStatus(); });
   };
-  const Meeting meeting = {invitation, ranks, index, deadline, check_open};
+  const Meeting meeting = {invitation, ranks,      index,
+                           deadline,   check_open, /*all_have_connected=*/true};
   TC_ASSIGN_OR_RETURN(found.node, index == 0 ? Host(std::move(socket), meeting)
                                              : Visit(socket, meeting));
   TC_ASSIGN_OR_RETURN(found.endpoint,

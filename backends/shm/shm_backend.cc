@@ -100,11 +100,9 @@ absl::StatusOr<std::unique_ptr<Transport>> CreateShmTransport(
         "no launcher gave this process a rank: run it with --config=shm, or "
         "under torchrun, mpirun or srun");
   }
-  if (self->local_rank.value_or(self->rank) != self->rank) {
-    return absl::UnavailableError(absl::StrCat(
-        "rank ", self->rank, " has the local rank ", *self->local_rank,
-        ", so the job spans machines; shared memory joins only one's "
-        "processes"));
+  if (self->spans_machines) {
+    return absl::UnavailableError(
+        "the job spans machines, and shared memory joins the processes of one");
   }
   return CreateShmTransport(self->job, self->rank, self->size, timeout);
 }

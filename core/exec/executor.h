@@ -45,7 +45,8 @@ struct Recording {
     std::vector<Transfer> transfers;
   };
 
-  // Never allocates. Any error is fatal.
+  // Never allocates, except that the small buffers of scattered transfers may
+  // grow. Any error is fatal.
   absl::Status Run(CallContext& call) const;
 
   std::vector<Step> steps;

@@ -33,9 +33,11 @@ def broadcast_for_ever(comm, root):
 def killed(comm, root):
     if comm.rank == FAULTY:
         signal_soon(signal.SIGKILL)
+    start = time.monotonic()
     with pytest.raises(treecomm.Error, match=f"rank {FAULTY} (has ended|failed)") as raised:
         broadcast_for_ever(comm, root)
     assert raised.value.code == "ABORTED"
+    assert time.monotonic() - start < 60, "only the deadline ended the call"
 
 
 def stopped(comm, way_out):

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -34,7 +35,7 @@ using Bytes = std::vector<std::byte>;
 using p2p::Tag;
 using testing::HasSubstr;
 
-Deadline Later() { return Deadline::After(absl::Seconds(120)); }
+Deadline Later() { return Deadline::After(absl::Seconds(50)); }
 
 class Ranks {
  public:
@@ -49,7 +50,9 @@ class Ranks {
     region_ = std::make_unique<Region>(
         nodes[0]->MapRegion(0, 0, Region::Bytes(size), 1).value(), size);
     for (const std::shared_ptr<Node>& node : nodes) {
-      ends_.push_back(std::make_unique<Endpoint>(node, members, *region_));
+      // With no periodic check, a lost wake-up lasts until the deadline.
+      ends_.push_back(std::make_unique<Endpoint>(node, members, *region_,
+                                                 std::chrono::hours(1)));
     }
   }
 
@@ -57,12 +60,14 @@ class Ranks {
   const Region& region() const { return *region_; }
 
   void Run(absl::FunctionRef<void(int, Endpoint&)> body) {
+    const Deadline deadline = Later();
     std::vector<std::thread> threads;
     threads.reserve(ends_.size());
     for (int rank = 0; rank < std::ssize(ends_); ++rank) {
       threads.emplace_back([&, rank] { body(rank, *ends_[rank]); });
     }
     for (std::thread& thread : threads) thread.join();
+    EXPECT_FALSE(deadline.Passed()) << "a rank was not woken";
   }
 
   int64_t BytesInUse() const {
@@ -153,7 +158,10 @@ TEST(Endpoint, WhatARankSentBeforeItLeftStillArrives) {
 
 TEST(Endpoint, AFailureReachesRanksThatWaitForOthers) {
   Ranks(3).Run([](int rank, Endpoint& end) {
-    if (rank == 0) return end.Fail(absl::AbortedError("enough"));
+    if (rank == 0) {
+      absl::SleepFor(absl::Milliseconds(20));
+      return end.Fail(absl::AbortedError("enough"));
+    }
     Bytes got(1);
     EXPECT_EQ(Receive(end, 3 - rank, got).message(),
               "rank 0 closed the communicator: enough");

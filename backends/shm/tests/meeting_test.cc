@@ -76,6 +76,18 @@ TEST(Meeting, AJobsNameServesAgain) {
   other.join();
 }
 
+TEST(Meeting, AGuestThatConnectedAndWentIsNotWaitedFor) {
+  const Invitation invitation = {FingerprintOf(AsBytes(NewJob())), {}};
+  const std::vector<int> ranks = {3, 5};
+  const auto never = [] { return absl::OkStatus(); };
+  File listener = Listen(invitation.SocketName()).value();
+  ASSERT_TRUE(Connect(invitation.SocketName()).ok());
+  EXPECT_EQ(Host(std::move(listener), {invitation, ranks, 0, {}, never, true})
+                .status()
+                .message(),
+            "rank 5 went away while the ranks met");
+}
+
 TEST(Meeting, ACallerWithoutTheSecretGetsNothingAndStopsNobody) {
   const Invitation invitation = {FingerprintOf(AsBytes(NewJob())), {1, 2}};
   const std::vector<int> ranks = {0, 1};

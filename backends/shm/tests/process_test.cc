@@ -8,6 +8,7 @@
 #include <csignal>
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <string>
@@ -33,7 +34,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 constexpr int kKilled = SIGKILL;  // As a status of waitpid.
-constexpr absl::Duration kLong = absl::Seconds(60);
+constexpr absl::Duration kLong = absl::Seconds(30);
 constexpr absl::Duration kMoment = absl::Milliseconds(50);
 
 // Returns each process's status: 0 if its expectations held. One that stops is
@@ -65,7 +66,9 @@ std::vector<int> OnRanks(int size,
   return OnProcesses(size, [&](int rank) {
     Communicator comm =
         CreateShmCommunicator(job, rank, size, {.timeout = kLong}).value();
+    const Deadline deadline = Deadline::After(kLong);
     body(comm);
+    EXPECT_FALSE(deadline.Passed()) << "only the deadline ended a call";
   });
 }
 
@@ -116,6 +119,20 @@ TEST(ShmProcesses, ADeathEndsAWaitForAnotherRank) {
     }
   };
   EXPECT_THAT(OnRanks(3, run_rank), ElementsAre(0, kKilled, 0));
+}
+
+TEST(ShmProcesses, ARankThatOnlySendsNoticesLongBeforeItsRingIsFull) {
+  const auto run_rank = [](Communicator& comm) {
+    Prepared broadcast = PrepareBroadcast(comm, Tensor::Scalar(1.0F)).value();
+    if (comm.rank() == 1) raise(SIGKILL);
+    absl::Status status;
+    for (int i = 0; i < 1000 && status.ok(); ++i) {
+      absl::SleepFor(absl::Milliseconds(10));
+      status = broadcast.Run();
+    }
+    ExpectNamesRankOne(status);
+  };
+  EXPECT_THAT(OnRanks(2, run_rank), ElementsAre(0, kKilled));
 }
 
 TEST(ShmProcesses, ARankThatHasDoneItsPartMayExit) {
@@ -195,6 +212,11 @@ TEST(ShmProcesses, NothingHasANameOnceTheRanksHaveMet) {
               Each(0));
 }
 
+absl::Duration ProcessorTime(const rusage& usage) {
+  return absl::DurationFromTimeval(usage.ru_utime) +
+         absl::DurationFromTimeval(usage.ru_stime);
+}
+
 TEST(ShmProcesses, AnIdleRankSleeps) {
   const auto run_rank = [](Communicator& comm) {
     if (comm.rank() == 1) absl::SleepFor(10 * kMoment);
@@ -207,11 +229,24 @@ TEST(ShmProcesses, AnIdleRankSleeps) {
     // It wakes only to look for deaths, however long the wait turns out.
     const int64_t checks = (absl::Now() - start) / absl::Milliseconds(20);
     EXPECT_LE(after.ru_nvcsw - before.ru_nvcsw, checks + 10);
-    if (checks > 5) {
-      EXPECT_GT(after.ru_nvcsw, before.ru_nvcsw);
-    }
+    EXPECT_LT(ProcessorTime(after) - ProcessorTime(before), 2 * kMoment);
   };
   EXPECT_THAT(OnRanks(2, run_rank), Each(0));
+}
+
+TEST(ShmProcesses, ALaunchersJobMustBeOnOneMachine) {
+  const std::string job = NewJob();
+  for (const char* local_size : {"2", "1"}) {
+    const auto run_rank = [&](int rank) {
+      setenv("TREECOMM_JOB", job.c_str(), 1);
+      setenv("RANK", rank == 0 ? "0" : "1", 1);
+      setenv("WORLD_SIZE", "2", 1);
+      setenv("LOCAL_WORLD_SIZE", local_size, 1);
+      EXPECT_THAT(CreateShmTransport(kLong).status().ToString(),
+                  HasSubstr(*local_size == '2' ? "OK" : "spans machines"));
+    };
+    EXPECT_THAT(OnProcesses(2, run_rank), Each(0));
+  }
 }
 
 TEST(ShmProcesses, AllRanksSayWhatTheSystemLacks) {
