@@ -161,6 +161,10 @@ class GlooChannel final : public p2p::Channel,
   absl::Status WaitForAll(const Deadline& deadline) override {
     posted_.clear();
     if (gloo_ != nullptr && gloo_->count() > 0) {
+      if (const size_t count = gloo_->count_to_confirm(); count > 0) {
+        TC_RETURN_IF_ERROR(Wait(count, [] { return true; }, deadline));
+        gloo_->SendReceipts();
+      }
       const auto all_finished = [&] { return endpoint_->AllFinished(); };
       TC_RETURN_IF_ERROR(Wait(gloo_->count(), all_finished, deadline));
       gloo_->Clear();

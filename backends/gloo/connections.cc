@@ -17,13 +17,20 @@ using Request = GlooLibrary::Request;
 // A group deals tags over its network interfaces, and a timeout closes the
 // connections of only one. Multiples of this all get the first of up to eight.
 constexpr int kTagStep = 840;
+constexpr int GlooTag(p2p::Tag tag) { return static_cast<int>(tag) * kTagStep; }
 constexpr int kUnansweredTag = p2p::kNumTags * kTagStep;
 constexpr int kCauseTag = kUnansweredTag + kTagStep;
+constexpr int kReceiptTag = kCauseTag + kTagStep;
 
-// Less than this goes into a socket in one write, and so is never caught
-// halfway.
+// Less than this arrives in one piece, or else has not begun.
 constexpr int64_t kLeastCaughtBytes = 16 << 10;
 constexpr absl::Duration kProbePeriod = absl::Milliseconds(200);
+// A peer may leave once its message has ended, which takes a moment to show.
+constexpr int kFailedProbesToGiveUp = 3;
+// A send ends once the kernel has its bytes. If the sender then closed, a probe
+// would reset the connection, and lose those still on their way. So the sender
+// of a message that may be slow waits for a receipt.
+constexpr int kLeastConfirmedBytes = 4 << 20;
 // A cause may have to queue behind a large message.
 constexpr absl::Duration kTimeToTell = absl::Milliseconds(100);
 
@@ -65,7 +72,8 @@ Connections::Connections(std::shared_ptr<GlooLibrary> library, int rank,
     : library_(std::move(library)),
       rank_(rank),
       size_(size),
-      causes_(std::make_shared<std::vector<Cause>>(size)) {}
+      causes_(std::make_shared<std::vector<Cause>>(size)),
+      receipts_(size) {}
 
 Connections::~Connections() {
   waiter_->Stop();
@@ -86,26 +94,37 @@ absl::Status Connections::ListenForCauses() {
 
 size_t Connections::Send(int peer, p2p::Tag tag, const std::byte* src,
                          int bytes) {
-  messages_.push_back(
-      {peer, static_cast<int>(tag) * kTagStep, src, nullptr, bytes});
-  if (tag != p2p::Tag::kSlots) bytes_ += bytes;
-  return count();
+  messages_.push_back({peer, GlooTag(tag), src, nullptr, bytes});
+  const size_t with_this = count();
+  if (tag != p2p::Tag::kSlots && bytes >= kLeastConfirmedBytes) {
+    messages_.push_back({peer, kReceiptTag, nullptr, &receipts_[peer], 1});
+  }
+  return with_this;
 }
 
 size_t Connections::Receive(int peer, p2p::Tag tag, std::byte* dst, int bytes,
                             int* received) {
-  messages_.push_back(
-      {peer, static_cast<int>(tag) * kTagStep, nullptr, dst, bytes});
-  if (tag != p2p::Tag::kSlots) bytes_ += bytes;
+  messages_.push_back({peer, GlooTag(tag), nullptr, dst, bytes});
   if (received != nullptr) *received = bytes;
+  if (tag != p2p::Tag::kSlots && bytes >= kLeastConfirmedBytes) {
+    owed_receipts_.push_back(peer);
+    count_to_confirm_ = count();
+  }
   return count();
+}
+
+void Connections::SendReceipts() {
+  for (const int peer : owed_receipts_) {
+    messages_.push_back({peer, kReceiptTag, &receipts_[rank_], nullptr, 1});
+  }
+  owed_receipts_.clear();
+  count_to_confirm_ = 0;
 }
 
 void Connections::Clear() {
   first_number_ += messages_.size();
   messages_.clear();
   posted_ = 0;
-  bytes_ = 0;
 }
 
 void Connections::Post(const Deadline& deadline) {
@@ -133,7 +152,7 @@ void Connections::Start(const Deadline& deadline) {
 
 bool Connections::HasEnded(size_t count) {
   if (!has_thread_) waiter_->WaitHere(first_number_ + count);
-  if (bytes_ >= kLeastCaughtBytes && Deadline::Clock::now() >= next_probe_) {
+  if (Deadline::Clock::now() >= next_probe_) {
     Probe();
     next_probe_ = Deadline::After(kProbePeriod).when();
   }
@@ -143,33 +162,33 @@ bool Connections::HasEnded(size_t count) {
 // Gloo refuses a receive from a peer whose connection has closed. Otherwise
 // this leaves a few bytes in its tables.
 void Connections::Probe() {
-  const size_t next = waiter_->finished() - first_number_;
-  if (next >= posted_) return;
-  const int peer = messages_[next].peer;
+  const size_t number = waiter_->finished();
+  if (number - first_number_ >= posted_) return;
+  const Message& message = messages_[number - first_number_];
+  // Gloo itself ends a receive that has not begun. Those may be waited for
+  // long.
+  const bool may_be_caught =
+      message.src != nullptr || (message.tag != GlooTag(p2p::Tag::kSlots) &&
+                                 message.bytes >= kLeastCaughtBytes);
+  if (!may_be_caught) return;
   ExitGuard::Get().Run(nullptr, [&] {
     library_->WithLock([&] {
       std::byte unused;
       const absl::Status status =
-          group_->Receive(peer, kUnansweredTag, &unused, 1, nullptr).status();
-      // A peer may leave once its message has ended, which takes a moment to
-      // show.
-      if (!status.ok() && std::exchange(suspect_, first_number_ + next) ==
-                              first_number_ + next) {
-        FailFor(peer, status);
-      }
+          group_->Receive(message.peer, kUnansweredTag, &unused, 1, nullptr)
+              .status();
+      if (status.ok() || waiter_->finished() != number) return;
+      if (std::exchange(suspect_, number) != number) failed_probes_ = 0;
+      if (++failed_probes_ == kFailedProbesToGiveUp)
+        FailFor(message.peer, status);
     });
   });
 }
 
 absl::Status Connections::Wait(size_t count, const Deadline& deadline) {
-  if (bytes_ < kLeastCaughtBytes) {
-    Post(deadline);
-    waiter_->WaitHere(first_number_ + count);
-  } else {
-    Start(deadline);
-    while (!HasEnded(count)) {
-      waiter_->AwaitThread(first_number_ + count, kProbePeriod);
-    }
+  Start(deadline);
+  while (!HasEnded(count)) {
+    waiter_->AwaitThread(first_number_ + count, kProbePeriod);
   }
   return Result(count, deadline);
 }
@@ -200,12 +219,16 @@ absl::Status Connections::ErrorFor(int peer,
 void Connections::Close(const absl::Status& error) {
   closing_.Set(error);
   waiter_->Fail(error);
+  // Within the library, Python may run a signal handler that aborts.
+  if (closing_thread_ == std::this_thread::get_id()) return;
   const MutexLock lock(close_mutex_);
   if (closed_) return;
+  closing_thread_ = std::this_thread::get_id();
   ExitGuard::Get().Run(nullptr, [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     library_->WithLock([&] { Disconnect(error); });
     closed_ = true;
   });
+  closing_thread_ = std::thread::id();
 }
 
 // With the library's lock.

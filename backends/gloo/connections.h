@@ -6,11 +6,13 @@
 #ifndef TREECOMM_BACKENDS_GLOO_CONNECTIONS_H_
 #define TREECOMM_BACKENDS_GLOO_CONNECTIONS_H_
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -41,6 +43,9 @@ class Connections {
   size_t Receive(int peer, p2p::Tag tag, std::byte* dst, int bytes,
                  int* received);
   size_t count() const { return messages_.size(); }
+  // Once this many have finished, SendReceipts is due. It adds messages.
+  size_t count_to_confirm() const { return count_to_confirm_; }
+  void SendReceipts();
   // Once all are finished: starts the count over.
   void Clear();
 
@@ -89,16 +94,21 @@ class Connections {
   const std::shared_ptr<std::vector<Cause>> causes_;  // By peer.
   std::vector<std::unique_ptr<GlooLibrary::Request>> cause_requests_;
 
+  std::vector<std::byte> receipts_;  // By peer. Their contents mean nothing.
+  std::vector<int> owed_receipts_;
+  size_t count_to_confirm_ = 0;
+
   std::vector<Message> messages_;
   size_t posted_ = 0;        // Of `messages_`.
   size_t first_number_ = 0;  // In the waiter, of the first of them.
-  int64_t bytes_ = 0;        // Of those that are not slots.
   bool has_thread_ = false;  // Whether the waiter's thread has them.
   Deadline::Clock::time_point next_probe_;
-  size_t suspect_ = SIZE_MAX;  // The number at which a probe last failed.
+  size_t suspect_ = SIZE_MAX;  // The number at which a probe last failed,
+  int failed_probes_ = 0;      // and how often.
   absl::Status error_;         // Of a post or a probe.
 
   p2p::StopFlag closing_;
+  std::atomic<std::thread::id> closing_thread_;
   absl::Mutex close_mutex_;
   bool closed_ ABSL_GUARDED_BY(close_mutex_) = false;
 };

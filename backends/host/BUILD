@@ -30,8 +30,10 @@ tc_library(
     # It catches a failure to start its thread, whatever the consumer's flags.
     copts = ["-fexceptions"],
     implementation_deps = [
+        ":system",
         "//core/backend",
         "//core/base",
+        "@abseil-cpp//absl/debugging:leak_check",
     ],
     visibility = ["//visibility:public"],
     deps = [
@@ -48,7 +50,10 @@ tc_library(
     hdrs = ["system.h"],
     linkopts = ["-pthread"],
     visibility = ["//:__subpackages__"],
-    deps = ["//core/base"],
+    deps = [
+        "//core/base",
+        "@abseil-cpp//absl/status",
+    ],
 )
 
 tc_library(

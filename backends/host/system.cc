@@ -36,4 +36,9 @@ int ForkGeneration() {
   return generation;
 }
 
+absl::Status ForkedError() {
+  return absl::AbortedError(
+      "this process was forked, and the communicator is its parent's");
+}
+
 }  // namespace treecomm::internal

@@ -6,6 +6,8 @@
 
 #include <cstdint>
 
+#include "absl/status/status.h"
+
 namespace treecomm::internal {
 
 // The cores that a thread may run on.
@@ -17,6 +19,8 @@ Cores UsableCores();
 
 // A number that changes in the child of a fork, from the first call on.
 int ForkGeneration();
+// What such a child gets from its parent's communicator.
+absl::Status ForkedError();
 
 // For each turn of a loop that spins.
 inline void RelaxCpu() {

@@ -7,9 +7,11 @@
 #include <thread>
 #include <utility>
 
+#include "absl/debugging/leak_check.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "treecomm/backends/host/system.h"
 #include "treecomm/core/base/mutex.h"
 
 namespace treecomm {
@@ -51,6 +53,10 @@ struct Queue {
 class ThreadWorker final : public Worker {
  public:
   ~ThreadWorker() override {
+    if (IsForked()) {
+      absl::IgnoreLeak(new std::thread(std::move(thread_)));
+      return;
+    }
     {
       const MutexLock lock(queue_->mutex);
       queue_->ending = true;
@@ -60,6 +66,7 @@ class ThreadWorker final : public Worker {
   }
 
   absl::StatusOr<uint64_t> Start(Task task) override {
+    if (IsForked()) return internal::ForkedError();
     const MutexLock lock(queue_->mutex);
     if (!thread_.joinable()) {
       try {
@@ -74,6 +81,7 @@ class ThreadWorker final : public Worker {
   }
 
   absl::Status Await(uint64_t task) override {
+    if (IsForked()) return internal::ForkedError();
     Queue& queue = *queue_;
     const auto finished = [&]() ABSL_SHARED_LOCKS_REQUIRED(queue.mutex) {
       return queue.finished >= task;
@@ -84,11 +92,16 @@ class ThreadWorker final : public Worker {
   }
 
   bool HasFinished(uint64_t task) override {
+    if (IsForked()) return true;
     const MutexLock lock(queue_->mutex);
     return queue_->finished >= task;
   }
 
  private:
+  // The thread does not come along into the child of a fork.
+  bool IsForked() const { return internal::ForkGeneration() != generation_; }
+
+  const int generation_ = internal::ForkGeneration();
   const std::shared_ptr<Queue> queue_ = std::make_shared<Queue>();
   std::thread thread_;
 };

@@ -123,10 +123,7 @@ class ChannelTransport final : public Transport {
   // with the channel, the other ranks would take for the parent's doing.
   bool IsForked() const { return ForkGeneration() != generation_; }
   absl::Status CheckNotForked() const {
-    if (!IsForked()) [[likely]]
-      return absl::OkStatus();
-    return absl::AbortedError(
-        "this process was forked, and the communicator is its parent's");
+    return IsForked() ? ForkedError() : absl::OkStatus();
   }
 
   absl::Status RunBatch(absl::Span<const Transfer> batch, Tag pairwise_tag,

@@ -71,9 +71,11 @@ def run_rank(options: Namespace, ranks: int) -> None:
 
     # One barrier for all contenders. Gloo's would release the ranks further apart than the fastest
     # calls take. So would one barrier alone, since a rank may have fallen asleep in it.
+    meeting = comms[DEFAULT].duplicate()
+
     def barrier() -> None:
-        comms[DEFAULT].barrier()
-        comms[DEFAULT].barrier()
+        meeting.barrier()
+        meeting.barrier()
 
     in_step = Ranks(barrier, _slowest)
     results: dict[str, Any] = {

@@ -25,12 +25,13 @@ def signal_soon(number, seconds=0.2):
 
 
 def broadcast_for_ever(comm, root):
-    batch = torch.zeros(60 << 20, dtype=torch.uint8)
+    batch = torch.zeros(1 if root is None else 60 << 20, dtype=torch.uint8)
     while True:
-        comm.broadcast(batch, root=root)
+        comm.broadcast(batch, root=root or 0)
 
 
 def killed(comm, root):
+    """With no root, it is killed among small messages."""
     if comm.rank == FAULTY:
         signal_soon(signal.SIGKILL)
     start = time.monotonic()
@@ -58,8 +59,11 @@ def stopped(comm, way_out):
     assert comm.closed and time.monotonic() - start < 60, "only the deadline ended the call"
 
 
-def run_job(store, ranks, body, argument):
-    """Forks the ranks, which spares each its import of PyTorch."""
+def run_job(store, ranks, body, argument, here=False):
+    """Forks the ranks, which spares each its import of PyTorch.
+
+    With `here`, rank 0 is this process, which unlike those finalizes Python as it exits.
+    """
 
     def run_rank(rank):
         dist.init_process_group("gloo", init_method=store.as_uri(), rank=rank, world_size=ranks)
@@ -69,14 +73,19 @@ def run_job(store, ranks, body, argument):
 
     fork = multiprocessing.get_context("fork")
     processes = [fork.Process(target=run_rank, args=[rank]) for rank in range(ranks)]
-    for process in processes:
-        process.start()
     faulty = processes.pop(FAULTY)
-    for process in processes:
-        process.join()
-    faulty.kill()
-    faulty.join()
-    assert [process.exitcode for process in processes] == [0] * (ranks - 1), (body, argument)
+    healthy = processes[1:] if here else processes
+    for process in [faulty, *healthy]:
+        process.start()
+    try:
+        if here:
+            run_rank(0)
+        for process in healthy:
+            process.join()
+    finally:
+        faulty.kill()
+        faulty.join()
+    assert not any(process.exitcode for process in healthy), (body, argument)
 
 
 @pytest.mark.parametrize("shared_memory", ["0", "1"] if sys.platform == "linux" else [])
@@ -85,7 +94,8 @@ def test_faults(shared_memory, tmp_path):
 
 
 if __name__ == "__main__":
-    jobs = [(4, killed, root) for root in (0, FAULTY, 3)]
-    jobs += [(2, stopped, way) for way in ("Ctrl-C", "abort was called", "waited 1s for rank 1")]
+    jobs = [(4, killed, root) for root in (0, FAULTY, 3, None)]
+    jobs += [(2, stopped, way) for way in ("abort was called", "waited 1s for rank 1")]
+    jobs += [(2, stopped, "Ctrl-C", True)]
     for number, job in enumerate(jobs):
         run_job(Path(sys.argv[1], str(number)), *job)

@@ -90,9 +90,12 @@ def a_dropped_communicator_gives_its_sockets_back():
 
 def a_forked_child_cannot_harm_a_communicator():
     comm = treecomm.from_torch().split(0)
+    comm.barrier(async_op=True).wait()
     child = os.fork()
     if child == 0:
         signal.alarm(20)
+        with pytest.raises(treecomm.Error, match="was forked"):
+            comm.barrier(async_op=True).wait()
         with pytest.raises(treecomm.Error, match="was forked"):
             comm.barrier()
         del comm

@@ -184,6 +184,31 @@ TEST(GlooTransport, AbortEndsASplitThatIsConnecting) {
   OnRanks(2, run_rank, library);
 }
 
+TEST(GlooTransport, ALargeMessageIsConfirmedInARingAndInAChain) {
+  OnRanks(3, [](Transport& transport) {
+    constexpr int kBytes = 4 << 20;
+    const int rank = transport.rank();
+    const std::vector<std::byte> sent(kBytes, static_cast<std::byte>(rank + 1));
+    std::vector<std::byte> got(kBytes);
+    const Transfer send = {.kind = Transfer::Kind::kSend,
+                           .peer = (rank + 1) % 3,
+                           .bytes = kBytes,
+                           .src = sent.data()};
+    const Transfer receive = {.kind = Transfer::Kind::kRecv,
+                              .peer = (rank + 2) % 3,
+                              .bytes = kBytes,
+                              .dst = got.data()};
+    EXPECT_TRUE(transport.Enqueue(Within(kLong), {send, receive}).ok());
+    EXPECT_EQ(static_cast<int>(got.back()), receive.peer + 1);
+    // Rank 1's send can end only after rank 0's call has returned.
+    std::vector<std::vector<Transfer>> batches = {{send, receive}};
+    if (rank != 1) batches = {{send}, {receive}};
+    for (const std::vector<Transfer>& batch : batches) {
+      EXPECT_TRUE(transport.Enqueue(Within(kLong), batch).ok());
+    }
+  });
+}
+
 // The stand-in never finishes a message of this size.
 constexpr int kStuckBytes = 1 << 20;
 
