@@ -109,6 +109,7 @@ tc_library(
         "//backends:world_api",
         "//backends/host:kernels",
         "//backends/nccl/kernels:table_builder",
+        "//backends/shm:channel",
         "//core/backend",
         "//core/base",
         "//core/runtime",

@@ -64,8 +64,10 @@ GpuDevice::GpuDevice(const Vendor& vendor, int gpu, const NcclOptions& options,
                      bool has_peers)
     : vendor_(vendor),
       allocate_(options.allocate),
+      max_ctas_(options.max_ctas),
       has_peers_(has_peers),
-      queue_(std::make_shared<WorkQueue>(vendor.cuda, gpu, options.stream)),
+      queue_(std::make_shared<WorkQueue>(vendor.cuda, gpu, options.stream,
+                                         options.waits_for_previous_stream)),
       pinned_(std::make_shared<PinnedPool>(vendor.cuda, gpu)) {}
 
 absl::StatusOr<std::shared_ptr<GpuDevice>> GpuDevice::Create(
@@ -258,7 +260,10 @@ void GpuDevice::BeginRange(std::string_view name) {
 }
 
 void GpuDevice::EndRange() {
-  if (--range_depth == 0) queue_->Tidy();
+  if (--range_depth == 0) {
+    queue_->Tidy();
+    queue_->MarkEndOfWork();
+  }
   vendor_.cuda->PopRange();
 }
 

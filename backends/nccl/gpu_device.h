@@ -54,6 +54,7 @@ class GpuDevice final : public Device {
 
   const Vendor& vendor() const { return vendor_; }
   int gpu() const { return queue_->gpu(); }
+  int max_ctas() const { return max_ctas_; }
   WorkQueue& queue() const { return *queue_; }
 
   // Must be held, or retained, until the work that uses it is done.
@@ -74,6 +75,7 @@ class GpuDevice final : public Device {
 
   const Vendor vendor_;
   const decltype(NcclOptions::allocate) allocate_;
+  const int max_ctas_;
   const bool has_peers_;
   const std::shared_ptr<WorkQueue> queue_;
   const std::shared_ptr<PinnedPool> pinned_;

@@ -45,11 +45,13 @@ absl::Status NameRank(int rank, const absl::Status& status) {
 // `comm` is reset unless it can serve again.
 void RunRank(std::shared_ptr<WatchedComm>& comm, World::RankFunction function,
              const CommunicatorOptions& options,
-             absl::FunctionRef<void(const absl::Status&)> report) {
+             absl::FunctionRef<void(const absl::Status&)> report,
+             std::unique_ptr<Transport> control = nullptr) {
   const GpuScope scope(*comm->device()->vendor().cuda, comm->device()->gpu());
   absl::Status status = scope.status();
   {
-    absl::StatusOr<Communicator> communicator = MakeCommunicator(comm, options);
+    absl::StatusOr<Communicator> communicator =
+        MakeCommunicator(comm, options, std::move(control));
     status.Update(communicator.status());
     std::weak_ptr<CommunicatorState> state;
     if (status.ok()) {
@@ -184,8 +186,11 @@ class ThreadWorld final : public World {
 
 class ProcessWorld final : public World {
  public:
-  explicit ProcessWorld(std::shared_ptr<WatchedComm> everyone)
+  // `control` may be null.
+  ProcessWorld(std::shared_ptr<WatchedComm> everyone,
+               std::unique_ptr<Transport> control)
       : everyone_(std::move(everyone)),
+        control_(std::move(control)),
         meeting_(everyone_, everyone_->rank()) {}
 
   std::string_view backend() const override { return "nccl"; }
@@ -201,15 +206,27 @@ class ProcessWorld final : public World {
     TC_RETURN_IF_ERROR(NameRank(everyone_->rank(),
                                 Annotate("starting a run", Meet(call, ranks))));
     sat_out_ = everyone_->rank() >= ranks;
+    std::unique_ptr<Transport> control;
+    if (control_ != nullptr) {
+      TC_ASSIGN_OR_RETURN(control, control_->Split(call, MembersOfRun(ranks)));
+    }
     absl::Status status;
     if (!sat_out_) {
-      RunRank(idle_[ranks], function, options.communicator,
-              [&](const absl::Status& result) { status = result; });
+      RunRank(
+          idle_[ranks], function, options.communicator,
+          [&](const absl::Status& result) { status = result; },
+          std::move(control));
     }
     return status;
   }
 
  private:
+  std::vector<int> MembersOfRun(int ranks) const {
+    std::vector<int> members(everyone_->rank() < ranks ? ranks : 0);
+    std::iota(members.begin(), members.end(), 0);
+    return members;
+  }
+
   // Leaves a usable communicator in `idle_[ranks]` on the first `ranks` ranks.
   absl::Status Meet(const CallInfo& call, int ranks) {
     std::shared_ptr<WatchedComm>& comm = idle_[ranks];
@@ -235,14 +252,13 @@ class ProcessWorld final : public World {
     }
     if (reuse) return absl::OkStatus();
     comm.reset();
-    std::vector<int> members(everyone_->rank() < ranks ? ranks : 0);
-    std::iota(members.begin(), members.end(), 0);
-    TC_ASSIGN_OR_RETURN(comm, everyone_->Split(call, members));
+    TC_ASSIGN_OR_RETURN(comm, everyone_->Split(call, MembersOfRun(ranks)));
     return absl::OkStatus();
   }
 
-  // No run uses it, so no run can close it.
+  // No run uses these, so no run can close them.
   const std::shared_ptr<WatchedComm> everyone_;
+  const std::unique_ptr<Transport> control_;
   NcclTransport meeting_;
   std::map<int, std::shared_ptr<WatchedComm>> idle_;  // By their size.
   bool sat_out_ = false;
@@ -278,7 +294,10 @@ absl::StatusOr<std::unique_ptr<World>> OpenThreadWorld(
 absl::StatusOr<std::unique_ptr<World>> OpenProcessWorld(
     const LaunchedRank& self) {
   TC_ASSIGN_OR_RETURN(auto everyone, JoinLaunched(self, {}));
-  return std::make_unique<ProcessWorld>(std::move(everyone));
+  TC_ASSIGN_OR_RETURN(
+      auto control, OpenSharedControl(everyone, CommunicatorOptions().timeout));
+  return std::make_unique<ProcessWorld>(std::move(everyone),
+                                        std::move(control));
 }
 
 }  // namespace treecomm::internal::gpu

@@ -104,7 +104,10 @@ absl::StatusOr<Communicator> CreateNcclCommunicator(
         "or srun, or set RANK and WORLD_SIZE");
   }
   TC_ASSIGN_OR_RETURN(auto comm, gpu::JoinLaunched(*self, options));
-  return gpu::MakeCommunicator(std::move(comm), options.communicator);
+  TC_ASSIGN_OR_RETURN(
+      auto control, gpu::OpenSharedControl(comm, options.communicator.timeout));
+  return gpu::MakeCommunicator(std::move(comm), options.communicator,
+                               std::move(control));
 }
 
 absl::StatusOr<Communicator> CreateNcclCommunicator(

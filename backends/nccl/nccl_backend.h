@@ -31,7 +31,9 @@ namespace treecomm {
 // old. Everything below does this first.
 absl::StatusOr<NcclSystem> GetNcclSystem();
 
-// From the rank variables of torchrun, mpirun or srun, and a shared file.
+// From the rank variables of torchrun, mpirun or srun, and a shared file. If
+// all ranks are on one machine they agree through shared memory, so that no
+// call waits for the GPU.
 absl::StatusOr<Communicator> CreateNcclCommunicator(
     const NcclOptions& options = {});
 

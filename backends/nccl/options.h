@@ -51,6 +51,14 @@ struct NcclOptions {
   // Where a launcher's ranks meet: a path that all of them can write. If empty,
   // $TREECOMM_ID_FILE, or else a hidden file in the working directory.
   std::string id_file = {};
+
+  // If false, a new stream waits only for treecomm's own work on the old one,
+  // and not for all that the caller has put there since. It needs `allocate`.
+  bool waits_for_previous_stream = true;
+
+  // ncclConfig_t::maxCTAs: the most thread blocks, and so channels, that NCCL
+  // uses. Its buffers grow with those. Zero leaves the choice to NCCL.
+  int max_ctas = 0;
 };
 
 }  // namespace treecomm

@@ -19,12 +19,34 @@ namespace {
 
 class SideStream : public testing::Test {
  protected:
-  ~SideStream() override { EXPECT_OK(stand_in_.CheckNoLeaks()); }
+  ~SideStream() override {
+    cuda_->DestroyPool(pool_);
+    EXPECT_OK(stand_in_.CheckNoLeaks());
+  }
 
-  // Whether the default stream can get past all that it has been given.
-  bool CallerStreamIsFree() {
+  // PyTorch's allocator gives memory for its current stream, and reuses it
+  // there as soon as it is dropped.
+  NcclOptions LikePyTorchs() {
+    NcclOptions options;
+    options.allocate = [this](
+                           int gpu, int64_t bytes,
+                           void* on) -> absl::StatusOr<std::shared_ptr<void>> {
+      const auto stream = static_cast<Stream>(on);
+      TC_ASSIGN_OR_RETURN(std::byte * memory,
+                          cuda_->Allocate(pool_, bytes, stream));
+      return std::shared_ptr<std::byte>(memory,
+                                        [=, cuda = cuda_](std::byte* dead) {
+                                          const GpuScope scope(*cuda, gpu);
+                                          cuda->Free(dead, stream);
+                                        });
+    };
+    return options;
+  }
+
+  // Whether a stream can get past all that it has been given.
+  bool IsFree(Stream stream) {
     Event event = cuda_->CreateEvent().value();
-    EXPECT_OK(cuda_->Record(event, nullptr));
+    EXPECT_OK(cuda_->Record(event, stream));
     cuda_->Pause(Awaited::kGpu, 0);
     const bool done = cuda_->IsDone(event).value();
     cuda_->DestroyEvent(event);
@@ -34,6 +56,7 @@ class SideStream : public testing::Test {
   NcclStandIn stand_in_{
       {.gpus = 2, .schedule = NcclStandInOptions::Schedule::kLazy}};
   const std::shared_ptr<CudaApi> cuda_ = LinkedVendor()->cuda;
+  Pool pool_ = cuda_->CreatePool({}).value();
 };
 
 TEST_F(SideStream, OnlyWaitHoldsUpTheCallersStream) {
@@ -49,10 +72,10 @@ TEST_F(SideStream, OnlyWaitHoldsUpTheCallersStream) {
     const Pending run = Submit(sum);
     if (comm.rank() == 0) {
       EXPECT_FALSE(run.IsDone());
-      EXPECT_TRUE(CallerStreamIsFree());
+      EXPECT_TRUE(IsFree(nullptr));
       EXPECT_OK(run.Wait());
       EXPECT_EQ(stand_in_.counters(0).host_waits, host_waits + 1);  // Our own.
-      EXPECT_FALSE(CallerStreamIsFree());
+      EXPECT_FALSE(IsFree(nullptr));
       checked.Notify();
     }
     TC_RETURN_IF_ERROR(run.Wait());
@@ -60,22 +83,12 @@ TEST_F(SideStream, OnlyWaitHoldsUpTheCallersStream) {
   }));
 }
 
-// PyTorch's allocator gives memory for its current stream, and reuses it there
-// as soon as it is dropped.
 TEST_F(SideStream, MemoryOfTheCallersStreamIsHeldUntilTheWorkEnds) {
-  Pool pool = cuda_->CreatePool({}).value();
-  NcclOptions options;
-  options.allocate =
-      [&](int gpu, int64_t bytes,
-          void* stream) -> absl::StatusOr<std::shared_ptr<void>> {
+  NcclOptions options = LikePyTorchs();
+  options.allocate = [allocate = options.allocate](int gpu, int64_t bytes,
+                                                   void* stream) {
     EXPECT_EQ(stream, nullptr);
-    TC_ASSIGN_OR_RETURN(std::byte * memory,
-                        cuda_->Allocate(pool, bytes, nullptr));
-    return std::shared_ptr<std::byte>(memory,
-                                      [cuda = cuda_, gpu](std::byte* dead) {
-                                        const GpuScope scope(*cuda, gpu);
-                                        cuda->Free(dead, nullptr);
-                                      });
+    return allocate(gpu, bytes, stream);
   };
   const auto run = [](Communicator& comm) -> absl::Status {
     TC_ASSIGN_OR_RETURN(Tree tree, ToDevice(comm, Sample(1)));
@@ -89,7 +102,41 @@ TEST_F(SideStream, MemoryOfTheCallersStreamIsHeldUntilTheWorkEnds) {
     return ExpectSample(comm, tree, 8);
   };
   EXPECT_OK(RunOnGpus({}, run, options));
-  cuda_->DestroyPool(pool);
+}
+
+// Rank 0's default stream is stuck behind another communicator's work, as it
+// can be behind FSDP's, while treecomm moves on to a second stream.
+TEST_F(SideStream, ANewStreamCanWaitForTreecommsOwnWorkAlone) {
+  for (const bool waits : {true, false}) {
+    void* const second = stand_in_.CreateStream(0).value();
+    void* current = nullptr;
+    NcclOptions options = LikePyTorchs();
+    options.stream = [&](int) { return current; };
+    options.waits_for_previous_stream = waits;
+    absl::Notification checked;
+    EXPECT_OK(RunOnGpus({}, [&](Communicator& other) -> absl::Status {
+      TC_ASSIGN_OR_RETURN(const Tree input, ToDevice(other, Sample(1)));
+      TC_ASSIGN_OR_RETURN(Prepared stuck, PrepareAllReduce(other, input));
+      TC_RETURN_IF_ERROR(other.Synchronize());
+      if (other.rank() == 1) {
+        checked.WaitForNotification();
+        return stuck.Run();
+      }
+      const auto alone = [](absl::Span<std::byte>) { return absl::OkStatus(); };
+      TC_ASSIGN_OR_RETURN(Communicator comm,
+                          CreateNcclCommunicator(0, 1, alone, options));
+      TC_ASSIGN_OR_RETURN(const Tree mine, ToDevice(comm, Sample(5)));
+      TC_RETURN_IF_ERROR(stuck.Run());
+      current = second;
+      TC_ASSIGN_OR_RETURN(const Tree sum, AllReduce(comm, mine));
+      EXPECT_EQ(IsFree(static_cast<Stream>(second)), !waits);
+      checked.Notify();
+      return ExpectSample(comm, sum, 5);
+    }));
+  }
+  EXPECT_ERROR(
+      RunOnGpus({}, ExpectWorking, {.waits_for_previous_stream = false}),
+      kBadInput, "needs an allocator");
 }
 
 }  // namespace

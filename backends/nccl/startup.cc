@@ -1,10 +1,13 @@
 #include "treecomm/backends/nccl/startup.h"
 
+#include <cstdlib>
 #include <string>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "treecomm/backends/nccl/nccl_transport.h"
+#include "treecomm/backends/shm/neighbours.h"
 #include "treecomm/core/base/status_macros.h"
 
 namespace treecomm {
@@ -75,6 +78,14 @@ absl::StatusOr<std::shared_ptr<GpuDevice>> Platform::OpenDevice(
     return absl::InvalidArgumentError(absl::StrCat(
         "there is no GPU ", gpu, ": this process sees ", system.gpus));
   }
+  if (options.max_ctas < 0) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "max_ctas is ", options.max_ctas, ", but must not be negative"));
+  }
+  if (!options.waits_for_previous_stream && !options.allocate) {
+    return absl::InvalidArgumentError(
+        "waits_for_previous_stream=false needs an allocator of the caller's");
+  }
   return GpuDevice::Create(vendor, gpu, options, peers);
 }
 
@@ -127,6 +138,20 @@ absl::StatusOr<std::shared_ptr<WatchedComm>> JoinLaunched(
               [&](const absl::Status&, UniqueId& id) {
                 return ShareThroughFile(self, call.deadline, id);
               });
+}
+
+absl::StatusOr<std::unique_ptr<Transport>> OpenSharedControl(
+    const std::shared_ptr<WatchedComm>& comm, absl::Duration timeout) {
+  const char* const variable = std::getenv("TREECOMM_SHM");
+  const std::string_view choice =
+      absl::StripAsciiWhitespace(variable != nullptr ? variable : "");
+  if (!choice.empty() && choice != "0" && choice != "1") {
+    return absl::InvalidArgumentError(
+        absl::StrCat("TREECOMM_SHM is '", choice, "', but must be 0 or 1"));
+  }
+  NcclTransport over_nccl(comm, comm->rank());
+  return shm::JoinIfAllAreNeighbours(over_nccl, choice != "0",
+                                     StartCall(timeout));
 }
 
 absl::StatusOr<Communicator> MakeCommunicator(

@@ -48,6 +48,11 @@ absl::StatusOr<std::shared_ptr<WatchedComm>> Join(
 absl::StatusOr<std::shared_ptr<WatchedComm>> JoinLaunched(
     LaunchedRank self, const NcclOptions& options);
 
+// Every rank calls it. A control plane in shared memory if all are on one
+// machine, and none has TREECOMM_SHM=0. Otherwise null.
+absl::StatusOr<std::unique_ptr<Transport>> OpenSharedControl(
+    const std::shared_ptr<WatchedComm>& comm, absl::Duration timeout);
+
 // `control` may be null.
 absl::StatusOr<Communicator> MakeCommunicator(
     std::shared_ptr<WatchedComm> comm, const CommunicatorOptions& options,

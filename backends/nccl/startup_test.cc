@@ -184,7 +184,7 @@ TEST_F(Start, FromAnNcclCommThatStaysTheCallers) {
   OnThreads(2, [&](int rank) -> absl::Status {
     Comm own = nullptr;
     TC_RETURN_IF_ERROR(vendor.cuda->SetGpu(rank + 2));
-    TC_RETURN_IF_ERROR(vendor.nccl->InitRank(id, rank, 2, &own));
+    TC_RETURN_IF_ERROR(vendor.nccl->InitRank(id, rank, 2, 0, &own));
     while (!vendor.nccl->IsReady(own).value()) std::this_thread::yield();
     TC_RETURN_IF_ERROR(vendor.cuda->SetGpu(0));
     auto* foreign = reinterpret_cast<ncclComm*>(own);
@@ -278,7 +278,10 @@ TEST_F(Start, FromTheEnvironment) {
   OnThreads(2, [&](int rank) -> absl::Status {
     if (rank == 0) return Use(CreateNcclCommunicator(options), 0, 3);
     TC_ASSIGN_OR_RETURN(auto joined, JoinLaunched(Launched(1, 2), options));
-    return Use(MakeCommunicator(std::move(joined), {}), 1, 1);
+    TC_ASSIGN_OR_RETURN(auto control,
+                        OpenSharedControl(joined, absl::Minutes(1)));
+    return Use(MakeCommunicator(std::move(joined), {}, std::move(control)), 1,
+               1);
   });
   unsetenv("RANK");
   EXPECT_TRUE(std::filesystem::is_empty(folder_));
@@ -340,6 +343,28 @@ int64_t Exercise(World& world, const NcclStandIn& stand_in) {
 TEST_F(Start, AWorldOfThreadsReusesWhatIsUsable) {
   EXPECT_EQ(Exercise(*OpenThreadWorld().value(), stand_in_), 2);
 }
+
+#ifdef __linux__
+TEST_F(Start, ALaunchersNeighboursAgreeWithoutWaitingForTheGpu) {
+  for (const bool shares : {true, false}) {
+    setenv("TREECOMM_SHM", shares ? "" : "0", 1);
+    OnThreads(3, [&](int rank) -> absl::Status {
+      TC_ASSIGN_OR_RETURN(const auto world,
+                          OpenProcessWorld(Launched(rank, 3)));
+      return world->Run([&](Communicator& comm) -> absl::Status {
+        TC_ASSIGN_OR_RETURN(const Tree tree, ToDevice(comm, Sample(1)));
+        const int64_t before = stand_in_.counters(rank).host_waits;
+        const absl::StatusOr<Tree> sum = AllReduce(comm, tree);
+        EXPECT_EQ(stand_in_.counters(rank).host_waits - before, shares ? 0 : 1);
+        return ExpectSample(comm, sum, 3);
+      });
+    });
+  }
+  setenv("TREECOMM_SHM", "no", 1);
+  EXPECT_ERROR(OpenProcessWorld(Launched(0, 1)).status(), kBadInput, "0 or 1");
+  unsetenv("TREECOMM_SHM");
+}
+#endif
 
 TEST_F(Start, AWorldOfProcessesReusesWhatIsUsable) {
   OnThreads(4, [&](int rank) -> absl::Status {

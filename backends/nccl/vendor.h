@@ -112,13 +112,14 @@ class NcclApi {
   virtual absl::StatusOr<int> Load() = 0;
 
   virtual absl::StatusOr<UniqueId> GetUniqueId() = 0;
-  // May set `*comm` even if it fails.
+  // May set `*comm` even if it fails. `max_ctas` is as in NcclOptions.
   virtual absl::Status InitRank(const UniqueId& id, int rank, int size,
-                                Comm* comm) = 0;
+                                int max_ctas, Comm* comm) = 0;
   // `*child` is set later, by another thread, and may be set even if the split
   // fails. It blocks if `parent` is a blocking communicator. Every rank needs a
   // colour: with NCCL_SPLIT_NOCOLOR, a split that fails crashes NCCL 2.28.9.
-  virtual absl::Status Split(Comm parent, int color, int key, Comm* child) = 0;
+  virtual absl::Status Split(Comm parent, int color, int key, int max_ctas,
+                             Comm* child) = 0;
 
   struct Identity {
     int rank;
@@ -127,7 +128,8 @@ class NcclApi {
   };
   virtual absl::StatusOr<Identity> Identify(Comm comm) = 0;
 
-  // Fails with the communicator's asynchronous error.
+  // Fails with the communicator's asynchronous error. Once it is true, NCCL
+  // keeps nothing of the call in this thread's state.
   virtual absl::StatusOr<bool> IsReady(Comm comm) = 0;
 
   virtual absl::Status GroupStart() = 0;

@@ -257,8 +257,8 @@ absl::Status WatchedComm::Exclusively(absl::FunctionRef<absl::Status()> calls) {
 absl::Status WatchedComm::Init(const CallInfo& call, const UniqueId& id) {
   return Exclusively([&] {
     State& state = *state_;
-    TC_RETURN_IF_ERROR(
-        state.vendor.nccl->InitRank(id, rank_, size_, &state.handle));
+    TC_RETURN_IF_ERROR(state.vendor.nccl->InitRank(
+        id, rank_, size_, device_->max_ctas(), &state.handle));
     TC_RETURN_IF_ERROR(state.AwaitReady(call, {}, state.handle));
     return state.pending.Open();
   });
@@ -268,8 +268,8 @@ absl::Status WatchedComm::Duplicate(const CallInfo& call, Comm foreign) {
   return Exclusively([&] {
     State& state = *state_;
     auto result = std::make_unique<Comm>(nullptr);
-    absl::Status split =
-        state.vendor.nccl->Split(foreign, 0, rank_, result.get());
+    absl::Status split = state.vendor.nccl->Split(
+        foreign, 0, rank_, device_->max_ctas(), result.get());
     if (split.ok()) split = state.AwaitReady(call, {}, foreign, result.get());
     state.handle = LoadHandle(*result);
     // Only the owner of `foreign` can stop the split, which may still write.
@@ -290,8 +290,8 @@ absl::StatusOr<std::shared_ptr<WatchedComm>> WatchedComm::Split(
   Comm handle = nullptr;
   TC_RETURN_IF_ERROR(Exclusively([&] {
     State& state = *state_;
-    TC_RETURN_IF_ERROR(state.vendor.nccl->Split(state.handle, group.front(),
-                                                key, &state.child));
+    TC_RETURN_IF_ERROR(state.vendor.nccl->Split(
+        state.handle, group.front(), key, device_->max_ctas(), &state.child));
     TC_RETURN_IF_ERROR(state.AwaitReady(call, {}, state.handle, &state.child));
     handle = std::exchange(state.child, nullptr);
     return absl::OkStatus();

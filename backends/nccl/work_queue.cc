@@ -19,8 +19,12 @@ thread_local const WorkQueue* diverted_queue = nullptr;
 }  // namespace
 
 WorkQueue::WorkQueue(std::shared_ptr<CudaApi> cuda, int gpu,
-                     std::function<void*(int)> stream)
-    : cuda_(std::move(cuda)), gpu_(gpu), choose_stream_(std::move(stream)) {}
+                     std::function<void*(int)> stream,
+                     bool waits_for_previous_stream)
+    : cuda_(std::move(cuda)),
+      gpu_(gpu),
+      waits_for_previous_stream_(waits_for_previous_stream),
+      choose_stream_(std::move(stream)) {}
 
 WorkQueue::~WorkQueue() {
   if (side_stream_ != nullptr) {
@@ -28,6 +32,7 @@ WorkQueue::~WorkQueue() {
     cuda_->DestroyStream(side_stream_);
   }
   if (handover_ != nullptr) cuda_->DestroyEvent(handover_);
+  if (end_of_work_ != nullptr) cuda_->DestroyEvent(end_of_work_);
   for (Event event : spare_events_) cuda_->DestroyEvent(event);
 }
 
@@ -61,6 +66,7 @@ absl::Status WorkQueue::SubmitOrCapture(
   // A graph cannot wait for work outside it. Whoever launches it orders it.
   if (!capturing && last_stream_ != stream)
     TC_RETURN_IF_ERROR(SwitchTo(stream));
+  if (!capturing) is_end_marked_ = false;
   return enqueue(stream, capturing);
 }
 
@@ -121,8 +127,26 @@ absl::Status WorkQueue::Order(Stream earlier, Stream later) {
   return cuda_->StreamWait(later, handover_);
 }
 
+void WorkQueue::MarkEndOfWork() {
+  if (waits_for_previous_stream_) return;
+  const GpuScope scope(*cuda_, gpu_);
+  const MutexLock lock(submit_mutex_);
+  // After a failure the end stays unmarked, and a new stream waits for all.
+  if (is_end_marked_ || !last_stream_.has_value() || !scope.status().ok() ||
+      cuda_->IsCapturing(*last_stream_).value_or(true)) {
+    return;
+  }
+  if (end_of_work_ == nullptr)
+    end_of_work_ = cuda_->CreateEvent().value_or(nullptr);
+  is_end_marked_ = end_of_work_ != nullptr &&
+                   cuda_->Record(end_of_work_, *last_stream_).ok();
+}
+
 absl::Status WorkQueue::SwitchTo(Stream stream) {
-  if (last_stream_.has_value()) {
+  if (is_end_marked_) {
+    TC_RETURN_IF_ERROR(cuda_->StreamWait(stream, end_of_work_));
+    ++switches_;
+  } else if (last_stream_.has_value()) {
     TC_ASSIGN_OR_RETURN(const bool capturing,
                         cuda_->IsCapturing(*last_stream_));
     if (capturing) {

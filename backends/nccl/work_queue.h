@@ -1,8 +1,8 @@
 // The caller's stream, and the memory that its unfinished work needs.
 //
 // The caller may name another stream at any time. Each new one is made to wait
-// for the one before, so the rest of the backend sees a single queue.
-// Thread-safe.
+// for the one before, or for what was submitted there, so the rest of the
+// backend sees a single queue. Thread-safe.
 
 #ifndef TREECOMM_BACKENDS_NCCL_WORK_QUEUE_H_
 #define TREECOMM_BACKENDS_NCCL_WORK_QUEUE_H_
@@ -26,7 +26,7 @@ namespace treecomm::internal::gpu {
 class WorkQueue {
  public:
   WorkQueue(std::shared_ptr<CudaApi> cuda, int gpu,
-            std::function<void*(int)> stream);
+            std::function<void*(int)> stream, bool waits_for_previous_stream);
   ~WorkQueue();
 
   CudaApi& cuda() const { return *cuda_; }
@@ -58,6 +58,9 @@ class WorkQueue {
   // Lets go of what is no longer needed. Never waits.
   void Tidy();
 
+  // After a call: what the caller puts on the stream from now on is its own.
+  void MarkEndOfWork();
+
   // How often the stream has changed.
   uint64_t switches() const { return switches_; }
 
@@ -86,12 +89,15 @@ class WorkQueue {
 
   const std::shared_ptr<CudaApi> cuda_;
   const int gpu_;
+  const bool waits_for_previous_stream_;
   std::function<void*(int)> choose_stream_;
 
   absl::Mutex submit_mutex_;
   std::optional<Stream> last_stream_;
   Stream side_stream_ = nullptr;
   Event handover_ = nullptr;
+  Event end_of_work_ = nullptr;
+  bool is_end_marked_ = false;  // Whether that follows all that was submitted.
   std::atomic<uint64_t> switches_ = 0;
 
   absl::Mutex fence_mutex_ ABSL_ACQUIRED_AFTER(submit_mutex_);

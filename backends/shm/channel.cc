@@ -3,12 +3,12 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <numeric>
 #include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "treecomm/backends/shm/endpoint.h"
 #include "treecomm/core/base/status_macros.h"
@@ -26,6 +26,14 @@ class ShmChannel final : public p2p::Channel {
  public:
   explicit ShmChannel(std::shared_ptr<Shared> shared)
       : shared_(std::move(shared)), id_(shared_->next_id++) {}
+  // The first, which is connected.
+  ShmChannel(std::shared_ptr<Shared> shared, std::shared_ptr<Endpoint> endpoint)
+      : shared_(std::move(shared)),
+        id_(shared_->next_id++),
+        rank_(shared_->node->index()),
+        size_(shared_->node->size()),
+        endpoint_(std::move(endpoint)),
+        connected_(true) {}
 
   p2p::Address address() const override {
     return {shared_->node->index(), id_};
@@ -96,17 +104,11 @@ class ShmChannel final : public p2p::Channel {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<p2p::Channel>> OpenChannel(
-    std::shared_ptr<Node> node) {
-  std::vector<int> members(node->size());
-  std::iota(members.begin(), members.end(), 0);
-  std::vector<p2p::Address> all(members.size());
-  for (const int rank : members) all[rank] = {rank, 0};
+std::shared_ptr<p2p::Channel> CreateChannel(
+    std::shared_ptr<Node> node, std::shared_ptr<Endpoint> endpoint) {
   auto shared = std::make_shared<Shared>();
   shared->node = std::move(node);
-  auto channel = std::make_shared<ShmChannel>(std::move(shared));
-  TC_RETURN_IF_ERROR(channel->Connect(all, members, Deadline()));
-  return channel;
+  return std::make_shared<ShmChannel>(std::move(shared), std::move(endpoint));
 }
 
 }  // namespace treecomm::internal::shm

@@ -5,15 +5,16 @@
 
 #include <memory>
 
-#include "absl/status/statusor.h"
 #include "treecomm/backends/p2p/channel.h"
+#include "treecomm/backends/shm/endpoint.h"
 #include "treecomm/backends/shm/node.h"
 
 namespace treecomm::internal::shm {
 
-// A rank's first channel, connected to all ranks of `node`. Local.
-absl::StatusOr<std::shared_ptr<p2p::Channel>> OpenChannel(
-    std::shared_ptr<Node> node);
+// A rank's first channel. `endpoint` joins all ranks of `node`, and has the id
+// 0.
+std::shared_ptr<p2p::Channel> CreateChannel(std::shared_ptr<Node> node,
+                                            std::shared_ptr<Endpoint> endpoint);
 
 }  // namespace treecomm::internal::shm
 

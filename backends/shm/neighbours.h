@@ -15,6 +15,7 @@
 #include "treecomm/backends/shm/endpoint.h"
 #include "treecomm/backends/shm/node.h"
 #include "treecomm/core/backend/call_info.h"
+#include "treecomm/core/backend/transport.h"
 
 namespace treecomm::internal::shm {
 
@@ -33,6 +34,11 @@ struct Neighbours {
 absl::StatusOr<Neighbours> FindNeighbours(p2p::Channel& channel,
                                           std::optional<int> neighbourhood,
                                           const Deadline& deadline);
+
+// The same among the ranks of `other`, in slots of a capacity of their own.
+// Gives a transport if all of them are neighbours, and otherwise null.
+absl::StatusOr<std::unique_ptr<Transport>> JoinIfAllAreNeighbours(
+    Transport& other, bool willing, const CallInfo& call);
 
 }  // namespace treecomm::internal::shm
 

@@ -85,9 +85,13 @@ absl::StatusOr<std::unique_ptr<Transport>> CreateShmTransport(
   }
   TC_ASSIGN_OR_RETURN(auto node, internal::shm::Meet(job, rank, size,
                                                      Deadline::After(timeout)));
-  TC_ASSIGN_OR_RETURN(auto channel,
-                      internal::shm::OpenChannel(std::move(node)));
-  return internal::p2p::CreateTransport("shm", std::move(channel));
+  std::vector<internal::shm::Endpoint::Member> members(size);
+  for (int peer = 0; peer < size; ++peer) members[peer] = {peer, peer};
+  TC_ASSIGN_OR_RETURN(auto endpoint, internal::shm::Endpoint::Open(
+                                         node, std::move(members), 0));
+  return internal::p2p::CreateTransport(
+      "shm",
+      internal::shm::CreateChannel(std::move(node), std::move(endpoint)));
 }
 
 absl::StatusOr<std::unique_ptr<Transport>> CreateShmTransport(

@@ -5,6 +5,8 @@
 #include <cstdlib>
 #include <cstring>
 #include <memory>
+#include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -47,21 +49,25 @@ PythonCommunicator OnHost(std::unique_ptr<Transport> transport,
   }))};
 }
 
-// Also returns why setting up shared memory failed, or else "".
-nb::tuple OpenGloo(const CommunicatorOptions& options, bool shared_memory,
-                   int rank, int size, nb::object connect) {
+// A transport for host memory, until a communicator takes it.
+struct HostTransport {
+  std::shared_ptr<std::unique_ptr<Transport>> held;
+  std::string shared_memory_failure;
+};
+
+HostTransport OpenGloo(nb::handle timeout, bool shared_memory, int rank,
+                       int size, nb::object connect) {
   const std::shared_ptr<GlooLibrary> library =
       CreateTorchGloo(std::move(connect));
-  absl::Status failure;
-  const GlooOptions gloo = {options.timeout,
-                            shared_memory ? std::optional(0) : std::nullopt,
-                            [&](const absl::Status& why) { failure = why; }};
-  PythonCommunicator comm =
-      OnHost(CheckWithoutGil([&] {
-               return CreateGlooTransport(library, rank, size, gloo);
-             }),
-             options);
-  return nb::make_tuple(std::move(comm), MakeText(failure.message()));
+  HostTransport made;
+  const GlooOptions options = {ToDuration(timeout),
+                               shared_memory ? std::optional(0) : std::nullopt,
+                               [&](const absl::Status& why) {
+                                 made.shared_memory_failure = why.message();
+                               }};
+  made.held = DestroyedWithoutGil(CheckWithoutGil(
+      [&] { return CreateGlooTransport(library, rank, size, options); }));
+  return made;
 }
 
 // A plugin stays loaded. Global, since some MPIs load parts that look for them.
@@ -92,7 +98,8 @@ PythonCommunicator OpenMpi(const char* plugin, nb::handle handle,
 PythonCommunicator OpenNccl(const char* plugin,
                             const CommunicatorOptions& options, int rank,
                             int size, int gpu, nb::handle share_id,
-                            nb::object current_stream, nb::object allocate) {
+                            nb::object current_stream, nb::object allocate,
+                            HostTransport* control) {
   const auto open =
       LoadPlugin<decltype(TreecommOpenNccl)>(plugin, "TreecommOpenNccl");
   const auto share = [&](absl::Span<std::byte> id) -> absl::Status {
@@ -118,10 +125,11 @@ PythonCommunicator OpenNccl(const char* plugin,
       return absl::ResourceExhaustedError(Capture(error));
     }
   };
-  const NcclRequest request = {
-      rank,      size,  gpu,
-      options,   share, [](int) { return StreamOfThisThread(); },
-      get_memory};
+  NcclRequest request = {
+      rank,       size,
+      gpu,        options,
+      share,      [](int) { return StreamOfThisThread(); },
+      get_memory, control != nullptr ? std::move(*control->held) : nullptr};
   absl::StatusOr<Communicator> comm;
   WithoutGil([&] { open(request, comm); });
   return {DestroyedWithoutGil(Check(std::move(comm))),
@@ -212,11 +220,31 @@ void DefineBackends(nb::module_& module) {
             new (self)
                 CommunicatorOptions(ToOptions(timeout, staging_bytes, trace));
           },
-          "timeout"_a.none(), "staging_bytes"_a.none(), "trace"_a.none());
+          "timeout"_a.none(), "staging_bytes"_a.none(), "trace"_a.none())
+      .def_prop_ro(
+          "timeout",
+          [](const CommunicatorOptions& self) {
+            return absl::ToDoubleSeconds(self.timeout);
+          },
+          "In seconds.");
 
   module.def("simulate", RunSimulation, "ranks"_a, "run"_a, "seed"_a.none(),
              "faults"_a, "fault_rate"_a, "audit"_a, "options"_a);
-  module.def("open_gloo", OpenGloo, "options"_a, "shared_memory"_a, "rank"_a,
+  nb::class_<HostTransport>(module, "HostTransport",
+                            "It serves one communicator.")
+      .def_prop_ro(
+          "shared_memory_failure",
+          [](const HostTransport& self) {
+            return MakeText(self.shared_memory_failure);
+          },
+          "Why setting that up failed on this machine, or else empty.")
+      .def(
+          "to_communicator",
+          [](HostTransport& self, const CommunicatorOptions& options) {
+            return OnHost(std::move(*self.held), options);
+          },
+          "options"_a, "One for tensors in host memory.");
+  module.def("open_gloo", OpenGloo, "timeout"_a, "shared_memory"_a, "rank"_a,
              "size"_a, "connect"_a);
   nb::module_::import_("atexit").attr("register")(nb::cpp_function([] {
     const absl::Cleanup end_waits = [] { WithoutGil([] { EndGlooWaits(); }); };
@@ -224,7 +252,8 @@ void DefineBackends(nb::module_& module) {
   }));
   module.def("open_mpi", OpenMpi, "plugin"_a, "handle"_a.none(), "options"_a);
   module.def("open_nccl", OpenNccl, "plugin"_a, "options"_a, "rank"_a, "size"_a,
-             "gpu"_a, "share_id"_a, "current_stream"_a, "allocate"_a);
+             "gpu"_a, "share_id"_a, "current_stream"_a, "allocate"_a,
+             "control"_a.none());
 }
 
 }  // namespace treecomm::python

@@ -31,6 +31,7 @@ struct NcclRequest {
   std::function<absl::StatusOr<std::shared_ptr<void>>(int gpu, int64_t bytes,
                                                       void* stream)>
       allocate;
+  std::unique_ptr<Transport> control;  // May be null.
 };
 
 extern "C" {
@@ -40,7 +41,7 @@ void TreecommOpenMpi(const std::optional<int>& handle,
                      const absl::Duration& timeout,
                      absl::StatusOr<std::unique_ptr<Transport>>& result);
 
-void TreecommOpenNccl(const NcclRequest& request,
+void TreecommOpenNccl(NcclRequest& request,
                       absl::StatusOr<Communicator>& result);
 
 }  // extern "C"

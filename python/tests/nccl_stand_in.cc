@@ -27,6 +27,10 @@ extern "C" void* TreecommStandInAllocate(int64_t bytes, void* stream) {
       .value();
 }
 
+extern "C" int TreecommStandInHostWaits(int gpu) {
+  return static_cast<int>(kGpus->counters(gpu).host_waits);
+}
+
 // Whether no rule of CUDA or NCCL was broken.
 extern "C" int TreecommStandInIsSound() {
   const absl::Status status = kGpus->Check();

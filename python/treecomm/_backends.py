@@ -1,7 +1,5 @@
 """Communicators between processes."""
 
-import functools
-import logging
 import os
 from pathlib import Path
 from typing import Any, Literal
@@ -32,27 +30,17 @@ def _shares_memory(asked: bool | None) -> bool:
     return text != "0"
 
 
-def _open_gloo(options: _core.Options, *arguments: Any) -> _core.Communicator:
-    comm, failure = _core.open_gloo(options, *arguments)
-    if failure:
-        logging.getLogger("treecomm").warning(
-            "treecomm uses Gloo for all ranks, which is slower than shared memory: %s. "
-            "TREECOMM_SHM=0 chooses Gloo without this message.",
-            failure,
-        )
-    return comm
-
-
 def _open(
     group: Any, backend: str, options: _core.Options, shared_memory: bool
 ) -> _core.Communicator:
-    if backend == "gloo":
-        start = functools.partial(_open_gloo, options, shared_memory, *group.gloo_arguments())
-    else:
-        plugin = _plugin("nccl")
-        start = functools.partial(_core.open_nccl, plugin, options, *group.nccl_arguments())
+    from . import _torch_backends
+
+    plugin = _plugin("nccl") if backend == "nccl" else ""
+    store = group.join_attempt(backend)
     try:
-        return start()
+        if backend == "gloo":
+            return _torch_backends.open_gloo(group, store, options, shared_memory)
+        return _torch_backends.open_nccl(group, store, options, shared_memory, plugin)
     except BaseException:
         group.give_up_attempt(backend)
         raise
@@ -78,9 +66,10 @@ def from_torch(
 
     On a Gloo group, ranks of one machine share memory, and the others get Gloo connections of
     treecomm's own. A rank with `shared_memory=False`, or else TREECOMM_SHM=0, uses Gloo alone.
-    An NCCL group starts treecomm's NCCL backend, on the current GPU, with PyTorch's current stream
-    and its allocator. `device` chooses if the group has both; the default is the mesh's device, or
-    else NCCL.
+    An NCCL group starts treecomm's NCCL backend, on the group's GPU or else the current one, with
+    PyTorch's current stream and its allocator. Its ranks agree in the same two ways, and so without
+    waiting for the GPU. `device` chooses if the group has both; the default is the mesh's device,
+    or else NCCL.
     """
     from . import _torch_groups
 

@@ -542,6 +542,8 @@ class Structure:
     def paths(self) -> list[tuple[str | int, ...]]: ...
 
 class Options:
+    @property
+    def timeout(self) -> float: ...
     def __init__(
         self, timeout: Timeout, staging_bytes: int | None, trace: Trace | None
     ) -> None: ...
@@ -559,13 +561,19 @@ def simulate(
     audit: bool,
     options: Options,
 ) -> None: ...
+
+class HostTransport:
+    @property
+    def shared_memory_failure(self) -> str: ...
+    def to_communicator(self, options: Options) -> Communicator: ...
+
 def open_gloo(
-    options: Options,
+    timeout: float,
     shared_memory: bool,
     rank: int,
     size: int,
     connect: Callable[..., tuple[Any, Any]],
-) -> tuple[Communicator, str]: ...
+) -> HostTransport: ...
 def open_mpi(plugin: str, handle: int | None, options: Options) -> Communicator: ...
 def open_nccl(
     plugin: str,
@@ -576,4 +584,5 @@ def open_nccl(
     share_id: Callable[[bytes], bytes],
     current_stream: Callable[[], int],
     allocate: Callable[[int], tuple[Any, int]],
+    control: HostTransport | None,
 ) -> Communicator: ...

@@ -15,7 +15,7 @@ _FAILED = "failed"
 _LONGEST_PAUSE_SECONDS = 0.1
 
 
-class _PollingStore(dist.Store):  # type: ignore[misc]
+class PollingStore(dist.Store):  # type: ignore[misc]
     """What Gloo needs of a store, with waits that poll.
 
     A store's own wait cannot be interrupted, and keeps all other threads out of that store. Two
@@ -80,7 +80,7 @@ def connect(
 ) -> tuple[Any, Any]:
     """A new group of the ranks that pass this `name`, and what must live as long as it does."""
     store = dist.PrefixStore(name, store)
-    polling = _PollingStore(store, timeout.total_seconds(), cancelled)
+    polling = PollingStore(store, timeout.total_seconds(), cancelled)
     try:
         with _new_threads_preempt_nobody():
             return dist.ProcessGroupGloo(polling, rank, size, timeout), polling

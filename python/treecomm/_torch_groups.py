@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import weakref
 from typing import Any
 
@@ -12,7 +11,6 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
-from . import _gloo
 from ._core import Communicator
 from ._errors import make_error
 
@@ -25,6 +23,7 @@ class Group:
     rank: int
     backends: dict[str, str]  # By device type.
     store: Any
+    gpu: int | None = None  # That of init_process_group's device_id.
     # By backend: a communicator, and the options that it cannot change.
     communicators: dict[str, tuple[Communicator, dict[str, Any]]] = dataclasses.field(
         default_factory=dict
@@ -47,7 +46,7 @@ class Group:
     def _attempt_store(self, backend: str) -> Any:
         return dist.PrefixStore(f"treecomm/{backend}/{self.attempts[backend]}", self.store)
 
-    def _join_attempt(self, backend: str) -> Any:
+    def join_attempt(self, backend: str) -> Any:
         """The store of the first attempt that this rank has not joined, nor any rank given up.
 
         The store keeps this record, so ranks meet however often each of them has tried before.
@@ -65,29 +64,6 @@ class Group:
         with contextlib.suppress(RuntimeError):  # The store may be what failed.
             self._attempt_store(backend).set("given up", "1")
 
-    def gloo_arguments(self) -> tuple[Any, ...]:
-        """What `_core.open_gloo` takes, from `rank` to `connect`."""
-        connect = functools.partial(_gloo.connect, self._join_attempt("gloo"))
-        return self.rank, len(self.ranks), connect
-
-    def nccl_arguments(self) -> tuple[Any, ...]:
-        """What `_core.open_nccl` takes, from `rank` to `allocate`."""
-        rank, gpu, store = self.rank, torch.cuda.current_device(), self._join_attempt("nccl")
-
-        def share_id(mine: bytes) -> bytes:
-            if rank == 0:
-                store.set("id", mine)
-            return bytes(store.get("id"))
-
-        def current_stream() -> int:
-            return int(torch.cuda.current_stream(gpu).cuda_stream)
-
-        def allocate(size: int) -> tuple[Any, int]:
-            memory = torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", gpu))
-            return memory, memory.data_ptr()
-
-        return rank, len(self.ranks), gpu, share_id, current_stream, allocate
-
 
 _groups: weakref.WeakKeyDictionary[Any, Group] = weakref.WeakKeyDictionary()
 
@@ -95,11 +71,13 @@ _groups: weakref.WeakKeyDictionary[Any, Group] = weakref.WeakKeyDictionary()
 def _of_process_group(process_group: Any) -> Group:
     if process_group not in _groups:
         config = dist.get_backend_config(process_group)
+        bound = process_group.bound_device_id
         _groups[process_group] = Group(
             tuple(dist.get_process_group_ranks(process_group)),
             process_group.rank(),
             dict(pair.split(":") for pair in config.split(",")),
             dist.distributed_c10d._get_process_group_store(process_group),
+            bound.index if bound is not None and bound.type == "cuda" else None,
         )
     return _groups[process_group]
 
@@ -116,7 +94,7 @@ def _of_mesh(mesh: Any) -> Group:
     ranks = tuple(sorted(mesh.mesh.flatten().tolist()))
     if ranks not in world.parts:
         store = dist.PrefixStore(f"treecomm/{ranks}", world.store)
-        world.parts[ranks] = Group(ranks, ranks.index(world.rank), world.backends, store)
+        world.parts[ranks] = Group(ranks, ranks.index(world.rank), world.backends, store, world.gpu)
     return world.parts[ranks]
 
 

@@ -1,9 +1,8 @@
-"""Checks treecomm.from_torch against PyTorch's own collectives, under torchrun.
+"""Checks treecomm.from_torch against PyTorch's own collectives, under torchrun."""
 
-check_torch.py [cuda|cpu]
-"""
-
-import sys
+import argparse
+import os
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -53,6 +52,19 @@ def check_allocator(comm: treecomm.Communicator) -> None:
     assert torch.cuda.memory_allocated() - before >= total.nbytes
 
 
+def check_no_stall(comm: treecomm.Communicator) -> None:
+    """A checked call returns while the GPU is still busy with what came before it."""
+    mine = torch.ones(ELEMENTS, device=comm.device)
+    comm.all_reduce(mine)
+    comm.synchronize()
+    torch.cuda._sleep(2_000_000_000)
+    slept = torch.cuda.Event()
+    slept.record()
+    total = comm.all_reduce(mine)
+    assert not slept.query(), "the call waited for the GPU"
+    assert total.eq(comm.size).all()
+
+
 def check_streams(comm: treecomm.Communicator) -> None:
     """An unchecked call does not wait, so only the stream's order gives it its input."""
     mine = torch.zeros(ELEMENTS, device=comm.device)
@@ -75,9 +87,22 @@ def check_streams(comm: treecomm.Communicator) -> None:
 
 
 def main() -> None:
-    on_gpu = sys.argv[1:] != ["cpu"]
-    comm = treecomm.from_torch(device="cuda" if on_gpu else "cpu", timeout=30)
-    checks = [check_values, check_gradients] + ([check_allocator, check_streams] if on_gpu else [])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("device", nargs="?", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--store", type=Path, help="a new file to meet through, without torchrun")
+    options = parser.parse_args()
+    on_gpu = options.device == "cuda"
+    if options.store is not None:
+        dist.init_process_group(
+            "nccl" if on_gpu else "gloo",
+            init_method=options.store.resolve().as_uri(),
+            rank=int(os.environ["RANK"]),
+            world_size=int(os.environ["WORLD_SIZE"]),
+        )
+    comm = treecomm.from_torch(device=options.device, timeout=30)
+    checks = [check_values, check_gradients]
+    if on_gpu:
+        checks += [check_allocator, check_no_stall, check_streams]
     for check in checks:
         check(comm)
     comm.barrier()

@@ -46,6 +46,7 @@ check 1 FOUND='8 0 0' FAILS='python3*check_torch.py'
 has output 'torch +FAILED'
 check 0 FOUND='8 0 0' FAILS='python3*'
 has output 'torch +SKIPPED' && lacks calls check_torch
+has output ^INCOMPLETE && lacks output PASSED
 
 check 0 FOUND='8 0 0' PACKS='0.5 TARGET MISSED'
 has output 'kernels_target +MISSED' && has output '^TARGET MISSED' && lacks output PASSED
@@ -54,6 +55,7 @@ check 0 FOUND='1 0 0'
 lacks output MISSED
 [[ $(grep -m 1 -E '^(collectives|conformance|python3)' calls) == collectives* ]] ||
   fail 'a slow test could take the time of the benchmarks'
+has calls '^python3 2/3 rank2 lo .*check_torch.py --store=' && has output 'torch_2_on_one_gpu +ok'
 has calls '^conformance 1/2 rank1 lo .*On2' && has calls '^conformance 2/3 rank2 lo .*On3'
 
 check 1 FOUND='1 0 0' FAILS='conformance?2/3*'

@@ -5,23 +5,26 @@ load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
 
 _CC_TOOLCHAIN = "@bazel_tools//tools/cpp:toolchain_type"
 
+_HAS_BLACKWELL = [int(part) for part in (RELEASE or "0").split(".")] >= [12, 8]
+
 _FLAGS = [
     "-std=c++20",
     "-O2",
     "-Xcompiler=-fPIC",
     # Every step must round on its own, as on the host.
     "-fmad=false",
-    # One pass of the front end serves both GPUs, and later ones compile the PTX.
-    "-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]",
     "-Xptxas=-v",
-]
+    # One pass of the front end serves most GPUs, and later ones compile the PTX.
+    "-gencode=arch=compute_75,code=[sm_75,sm_80,sm_90,%scompute_75]" %
+    ("sm_100," if _HAS_BLACKWELL else ""),
+] + (["-gencode=arch=compute_120,code=sm_120"] if _HAS_BLACKWELL else [])
 
 _COMMAND = """
 ptx=$1 report=$2 kept=$(mktemp -d)
 shift 2
 trap 'rm -rf "$kept"' EXIT
 "$@" --keep --keep-dir "$kept" 2>"$report" || { cat "$report" >&2; exit 1; }
-cp "$kept"/*.ptx "$ptx"
+cat "$kept"/*.ptx >"$ptx"
 """
 
 def _host_compiler(ctx, toolchain):

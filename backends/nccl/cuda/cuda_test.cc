@@ -80,15 +80,18 @@ TEST(Ptx, EveryReductionHasWideAccessesAndRoundsEachStep) {
   EXPECT_EQ(Count(ptx, "fma.") + Count(ptx, ".ftz"), 0);
 }
 
-TEST(Ptxas, ReportsNoSpillsAndNoStackOnEitherGpu) {
+TEST(Ptxas, ReportsNoSpillsAndNoStackOnAnyGpu) {
   const std::string report = ReadOutput("kernels.report");
-  EXPECT_EQ(Count(report, "for 'sm_80'"), 2) << report;
-  EXPECT_EQ(Count(report, "for 'sm_90'"), 2);
-  EXPECT_EQ(Count(report, "spill stores"), 4);
+  std::vector<int> gpus = {75, 80, 90};
+  if (CUDART_VERSION >= 12080) gpus.insert(gpus.end(), {100, 120});
+  for (const int gpu : gpus) {
+    EXPECT_EQ(Count(report, absl::StrCat("for 'sm_", gpu, "'")), 2) << report;
+  }
+  EXPECT_EQ(Count(report, "spill stores"), 2 * std::ssize(gpus));
   EXPECT_EQ(Count(report,
                   " 0 bytes stack frame, 0 bytes spill stores, 0 bytes "
                   "spill loads"),
-            4);
+            2 * std::ssize(gpus));
 }
 
 TEST(Start, SaysThatThereIsNoDriverOrNoGpu) {
@@ -148,10 +151,11 @@ void CheckTransfers(NcclApi& nccl, const FakeLibnccl& fake) {
 void CheckLifecycle(NcclApi& nccl, FakeLibnccl& fake) {
   Comm comm = At<Comm>(0xc);
   fake.result = ncclInProgress;
-  EXPECT_OK(nccl.InitRank(nccl.GetUniqueId().value(), 1, 2, At<Comm*>(0x10)));
-  EXPECT_EQ(fake.last_call, "init 0x10 id 1 2 0");
-  EXPECT_OK(nccl.Split(comm, 3, 4, At<Comm*>(0x10)));
-  EXPECT_EQ(fake.last_call, "split 0xc 3 4 0x10 0");
+  EXPECT_OK(
+      nccl.InitRank(nccl.GetUniqueId().value(), 1, 2, 0, At<Comm*>(0x10)));
+  EXPECT_EQ(fake.last_call, "init 0x10 id 1 2 0 -1");
+  EXPECT_OK(nccl.Split(comm, 3, 4, 8, At<Comm*>(0x10)));
+  EXPECT_EQ(fake.last_call, "split 0xc 3 4 0x10 0 8");
   EXPECT_OK(nccl.Finalize(comm));
   EXPECT_EQ(fake.last_call, "finalize 0xc");
   EXPECT_FALSE(nccl.IsReady(comm).value());
@@ -187,6 +191,17 @@ TEST(NcclLibrary, LoadsAtRunTimeAndPassesArgumentsOn) {
   }
   CheckTransfers(*nccl, fake);
   CheckLifecycle(*nccl, fake);
+
+  for (const int version : {21901, 22501, 22602}) {
+    fake = {.version = version, .result = ncclInProgress};
+    const std::shared_ptr<NcclApi> other = CreateNcclLibrary();
+    ASSERT_EQ(other->Load().value_or(0), version);
+    EXPECT_FALSE(other->IsReady(At<Comm>(0xc)).value());
+    fake.result = ncclSuccess;
+    EXPECT_TRUE(other->IsReady(At<Comm>(0xc)).value());
+    EXPECT_EQ(fake.counts, version < 22600 ? 1 : 0)
+        << "a finished group must be cleared, once";
+  }
 }
 
 }  // namespace

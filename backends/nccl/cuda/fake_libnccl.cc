@@ -20,6 +20,10 @@ ncclResult_t Note(const char* name, Arguments... arguments) {
   return static_cast<ncclResult_t>(state.result);
 }
 
+int MaxCtas(const ncclConfig_t& config) {
+  return config.maxCTAs == NCCL_CONFIG_UNDEF_INT ? -1 : config.maxCTAs;
+}
+
 template <typename T>
 ncclResult_t Give(T* result, T value) {
   *result = value;
@@ -39,7 +43,10 @@ ncclResult_t ncclGetVersion(int* version) {
 const char* ncclGetErrorString(ncclResult_t) { return "remote error"; }
 const char* ncclGetLastError(ncclComm_t) { return "socket closed"; }
 ncclResult_t ncclCommUserRank(ncclComm_t, int* rank) { return Give(rank, 1); }
-ncclResult_t ncclCommCount(ncclComm_t, int* size) { return Give(size, 2); }
+ncclResult_t ncclCommCount(ncclComm_t, int* size) {
+  ++state.counts;
+  return Give(size, 2);
+}
 ncclResult_t ncclCommCuDevice(ncclComm_t, int* gpu) { return Give(gpu, 3); }
 ncclResult_t ncclCommGetAsyncError(ncclComm_t, ncclResult_t* result) {
   return Give(result, static_cast<ncclResult_t>(state.result));
@@ -50,11 +57,13 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 }
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
                                     int rank, ncclConfig_t* config) {
-  return Note("init", comm, id.internal, rank, size, config->blocking);
+  return Note("init", comm, id.internal, rank, size, config->blocking,
+              MaxCtas(*config));
 }
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key,
                            ncclComm_t* child, ncclConfig_t* config) {
-  return Note("split", comm, color, key, child, config->blocking);
+  return Note("split", comm, color, key, child, config->blocking,
+              MaxCtas(*config));
 }
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
   return Note("finalize", comm);

@@ -12,6 +12,7 @@ struct FakeLibnccl {
   int result =
       0;  // Of every call that is written down, and the asynchronous one.
   std::string last_call;
+  int counts = 0;  // Calls of ncclCommCount.
 };
 
 }  // namespace treecomm

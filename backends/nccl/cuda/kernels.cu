@@ -2,6 +2,13 @@
 #include "treecomm/backends/nccl/kernels/copy.h"
 #include "treecomm/backends/nccl/kernels/reduce.h"
 
+// On sm_120, ptxas spills unless it knows that two blocks at once are enough.
+#if __CUDA_ARCH__ >= 1200
+#define TC_LAUNCH_BOUNDS __launch_bounds__(kThreads, 2)
+#else
+#define TC_LAUNCH_BOUNDS __launch_bounds__(kThreads)
+#endif
+
 namespace treecomm::internal::gpu {
 namespace {
 
@@ -40,13 +47,13 @@ TC_KERNEL const std::byte* TableOf(const KernelArgs& args) {
   return args.table != nullptr ? args.table : args.inline_table;
 }
 
-__global__ void __launch_bounds__(kThreads)
+__global__ void TC_LAUNCH_BOUNDS
     TreecommCopy(const __grid_constant__ KernelArgs args) {
   GpuBlock block;
   CopyTile(block, args, TableOf(args), blockIdx.x);
 }
 
-__global__ void __launch_bounds__(kThreads)
+__global__ void TC_LAUNCH_BOUNDS
     TreecommReduce(const __grid_constant__ KernelArgs args) {
   GpuBlock block;
   ReduceTile(block, args, TableOf(args), blockIdx.x);

@@ -83,9 +83,10 @@ ncclDataType_t SummedType(DType dtype) {
   }
 }
 
-ncclConfig_t Nonblocking() {
+ncclConfig_t Nonblocking(int max_ctas) {
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
+  if (max_ctas > 0) config.maxCTAs = max_ctas;
   // A child that shares its parent's resources also shares its abort. NCCL
   // reads this of the parent, so it covers only splits of our communicators.
   config.splitShare = 0;
@@ -125,14 +126,15 @@ class NcclLibrary final : public NcclApi {
     TC_RETURN_IF_ERROR(TC_NCCL(ncclGetUniqueId, &id));
     return std::bit_cast<UniqueId>(id);
   }
-  absl::Status InitRank(const UniqueId& id, int rank, int size,
+  absl::Status InitRank(const UniqueId& id, int rank, int size, int max_ctas,
                         Comm* comm) override {
-    ncclConfig_t config = Nonblocking();
+    ncclConfig_t config = Nonblocking(max_ctas);
     return TC_NCCL(ncclCommInitRankConfig, Raw(comm), size,
                    std::bit_cast<ncclUniqueId>(id), rank, &config);
   }
-  absl::Status Split(Comm parent, int color, int key, Comm* child) override {
-    ncclConfig_t config = Nonblocking();
+  absl::Status Split(Comm parent, int color, int key, int max_ctas,
+                     Comm* child) override {
+    ncclConfig_t config = Nonblocking(max_ctas);
     return TC_NCCL(ncclCommSplit, Raw(parent), color, key, Raw(child), &config);
   }
   absl::StatusOr<Identity> Identify(Comm comm) override {
@@ -146,7 +148,15 @@ class NcclLibrary final : public NcclApi {
     ncclResult_t state = ncclSuccess;
     TC_RETURN_IF_ERROR(TC_NCCL(ncclCommGetAsyncError, Raw(comm), &state));
     TC_RETURN_IF_ERROR(ToStatus(state, "NCCL"));
-    return state == ncclSuccess;
+    if (state != ncclSuccess) return false;
+    // Before 2.26 a finished group stays in this thread's state, where
+    // PyTorch's next call would find it, until a call that needs a ready
+    // communicator.
+    if (version_ < 22600) {
+      int size = 0;
+      TC_RETURN_IF_ERROR(TC_NCCL(ncclCommCount, Raw(comm), &size));
+    }
+    return true;
   }
 
   absl::Status GroupStart() override { return TC_NCCL(ncclGroupStart); }

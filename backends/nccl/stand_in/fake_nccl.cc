@@ -79,7 +79,7 @@ class FakeNccl final : public NcclApi {
   }
 
   absl::Status InitRank(const UniqueId& id, int rank, int size,
-                        Comm* comm) override {
+                        int /*max_ctas*/, Comm* comm) override {
     Machine::Call call(m_, "ncclCommInitRankConfig");
     const auto listener = listeners_.find(id);
     if (listener == listeners_.end()) {
@@ -100,7 +100,8 @@ class FakeNccl final : public NcclApi {
     return Latch(member, call.MayFail());
   }
 
-  absl::Status Split(Comm parent, int color, int key, Comm* child) override {
+  absl::Status Split(Comm parent, int color, int key, int /*max_ctas*/,
+                     Comm* child) override {
     Machine::Call call(m_, "ncclCommSplit");
     TC_ASSIGN_OR_RETURN(Member * member, Use(call, parent));
     TC_RETURN_IF_ERROR(Latch(*member, call.MayFail()));

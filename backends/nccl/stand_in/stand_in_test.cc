@@ -30,7 +30,7 @@ struct Rig {
     const UniqueId id = nccl.GetUniqueId().value();
     for (int gpu = kGpus - 1; gpu >= 0; --gpu) {
       On(gpu);
-      EXPECT_OK(nccl.InitRank(id, gpu, kGpus, &comm[gpu]));
+      EXPECT_OK(nccl.InitRank(id, gpu, kGpus, 0, &comm[gpu]));
       a[gpu] = cuda.Allocate(pool, kBytes, nullptr).value();
       b[gpu] = cuda.Allocate(pool, kBytes, nullptr).value();
       side[gpu] = cuda.CreateStream().value();
@@ -103,7 +103,7 @@ struct Rig {
 
   void Duplicate(Comm* children) {
     for (int rank = 0; rank < kGpus; ++rank) {
-      nccl.Split(comm[rank], 0, rank, &children[rank]).IgnoreError();
+      nccl.Split(comm[rank], 0, rank, /*max_ctas=*/0, &children[rank]).IgnoreError();
     }
   }
 
