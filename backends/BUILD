@@ -60,10 +60,12 @@ tc_library(
     hdrs = ["launched_process.h"],
     visibility = [":__subpackages__"],
     deps = [
+        "//core/backend",
         "//core/base",
         "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/time",
     ],
 )

@@ -217,6 +217,7 @@ tc_library(
         "//backends:world_api",
         "//backends/nccl:backend",
         "//core/base",
+        "//core/plan",
         "@abseil-cpp//absl/functional:function_ref",
         "@google_benchmark//:benchmark",
     ],

@@ -7,6 +7,7 @@
 // used.
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <cstdint>
 #include <iostream>
@@ -21,12 +22,14 @@
 #include "treecomm/backends/nccl/gpu_device.h"
 #include "treecomm/backends/world.h"
 #include "treecomm/core/base/status_macros.h"
+#include "treecomm/core/plan/packing.h"
 
 namespace treecomm::internal::gpu {
 namespace {
 
 constexpr int64_t kBytes = int64_t{64} << 20;
-constexpr double kPackTarget = 0.85;
+constexpr double kPackTarget = 0.9;
+constexpr double kReduceTarget = 0.8;
 
 // Seconds a call. Calls are enqueued back to back, so the GPU never idles.
 absl::StatusOr<double> Time(GpuDevice& device, int calls,
@@ -73,20 +76,28 @@ absl::Status Compare(benchmark::State& state, GpuDevice& device,
   return absl::OkStatus();
 }
 
-// Leaves of 2 bytes to 4 MiB, evenly many of each magnitude, that start as
-// separate allocations do. They are packed at multiples of 16 bytes.
-template <bool Packs>
+// Leaves that are small enough to pack, evenly many of each magnitude, whose
+// sizes are multiples of `Unit`. They start as separate allocations do, and
+// have the places in the message that the planner gives them.
+template <bool Packs, int64_t Unit>
 auto MixedLeaves(Device& device, std::byte* leaves, std::byte* flat) {
+  constexpr int64_t kLargest = int64_t{1} << 20;
   std::mt19937_64 random(1);
+  std::vector<int64_t> sizes;
+  PackedLayout layout;
+  for (int64_t left = kBytes; left > 0; left -= sizes.back()) {
+    const int64_t magnitude =
+        int64_t{1} << random() % std::countr_zero(uint64_t{kLargest / Unit});
+    sizes.push_back(
+        std::min<int64_t>(left, Unit * (magnitude + random() % magnitude)));
+    layout.Count(sizes.back());
+  }
+  layout.Finish();
   CopyBatch batch;
-  for (int64_t left = kBytes; left > 0;) {
-    const int64_t magnitude = int64_t{1} << random() % 21;
-    const int64_t bytes =
-        std::min<int64_t>(left, 2 * (magnitude + random() % magnitude));
-    batch.Add(Packs ? leaves : flat, Packs ? flat : leaves, bytes);
-    leaves += (bytes + 511) / 512 * 512;
-    flat += (bytes + 15) / 16 * 16;
-    left -= bytes;
+  for (const int64_t bytes : sizes) {
+    std::byte* const place = flat + layout.Place(bytes);
+    batch.Add(Packs ? leaves : place, Packs ? place : leaves, bytes);
+    leaves += AlignUp(bytes, 512);
   }
   return device.Prepare(batch);
 }
@@ -137,12 +148,14 @@ absl::Status RunCases(Communicator& comm) {
         ->Iterations(5)
         ->Unit(benchmark::kMicrosecond);
   };
-  add("pack", MixedLeaves<true>, kPackTarget);
-  add("unpack", MixedLeaves<false>, kPackTarget);
+  add("pack", MixedLeaves<true, 16>, kPackTarget);
+  add("unpack", MixedLeaves<false, 16>, kPackTarget);
+  add("pack_odd_sizes", MixedLeaves<true, 2>, kPackTarget);
+  add("unpack_odd_sizes", MixedLeaves<false, 2>, kPackTarget);
   add("columns", Columns);
   add("transpose_bf16", Transposed<2>);
   add("transpose_f32", Transposed<4>);
-  add("mean_mixed", MixedMean);
+  add("mean_mixed", MixedMean, kReduceTarget);
   benchmark::RunSpecifiedBenchmarks();
   return failure;
 }

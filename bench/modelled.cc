@@ -4,6 +4,10 @@
 //
 // Nothing here is measured. Both sides run at full size on the simulator, in
 // virtual time and on hollow devices, where bytes are counted and never moved.
+//
+// Each has two times. "On the stream" charges neither side for the host, which
+// runs ahead in a training step. "From idle" adds treecomm's round of control,
+// and each wait of a recipe for a size that it must read.
 
 #include <algorithm>
 #include <cstddef>
@@ -212,11 +216,13 @@ struct Squares {
   }
 
   static absl::Status Move(const Rank& rank, const Placement& src,
-                           const Placement& dst) {
+                           const Placement& dst,
+                           Summation summation = Summation::kDefault) {
     const Mesh line({rank.comm.size()}, {});
     const Tree global = Whole(rank.comm);
     return Reshard(rank.comm, rank.input, Layout(line, {src}),
-                   Layout(line, {dst}), {.global = &global})
+                   Layout(line, {dst}),
+                   {.global = &global, .summation = summation})
         .status();
   }
   static absl::Status ToColumns(const Rank& rank) {
@@ -225,8 +231,9 @@ struct Squares {
   static absl::Status ToAll(const Rank& rank) {
     return Move(rank, Shard{0}, Replicate());
   }
+  template <Summation kSummation>
   static absl::Status SumToRows(const Rank& rank) {
-    return Move(rank, Partial(), Shard{0});
+    return Move(rank, Partial(), Shard{0}, kSummation);
   }
 
   // An all-gather of padded rows for each tensor. A reduce-scatter costs the
@@ -251,7 +258,6 @@ struct Comparison {
   Tree (*parts)(const Communicator&) = nullptr;
   // If set, the recipe needs a number of ranks that divides it.
   int divided = 0;
-  int max_ranks = kMaxSimulatedRanks;
 };
 
 constexpr Comparison kComparisons[] = {
@@ -260,19 +266,21 @@ constexpr Comparison kComparisons[] = {
     {"state_dict", "", TreeBroadcast, NestedBroadcast},
     {"shape_check", "", TreeBroadcast, ShapeThenData},
     {"metrics", "", TreeMean<Summation::kDefault>, DictReduce},
+    {"metrics", ", any order", TreeMean<Summation::kAnyOrder>, DictReduce},
     {"gradients", "", TreeMean<Summation::kDefault>, DictReduce},
     {"gradients", ", fast halves", TreeMean<Summation::kFastHalves>,
      DictReduce},
     {"detections", "", TreeGather, RaggedGather},
-    // At 1,024 ranks each gets 36 GB in hundreds of rounds, which is slow to
-    // run.
-    {"features", "", TreeGather, RaggedGather, nullptr, 0, /*max_ranks=*/256},
+    {"features", "", TreeGather, RaggedGather},
     {"sequence", "", TreeSequence, SliceAndGather, SequenceWhole},
     {"qkv", "", TreeSeqToHeads, PackAndExchange<kQkvRows>, QkvRows, 8},
     {"rows_to_columns", "", Matrix::ToColumns, PackAndExchange<2048>,
      Matrix::Rows, 2048},
     {"rows_to_all", "", Matrix::ToAll, Matrix::OneByOne, Matrix::Rows},
-    {"partial_to_rows", "", Matrix::SumToRows, Matrix::OneByOne, Matrix::Whole},
+    {"partial_to_rows", "", Matrix::SumToRows<Summation::kDefault>,
+     Matrix::OneByOne, Matrix::Whole},
+    {"partial_to_rows", ", any order", Matrix::SumToRows<Summation::kAnyOrder>,
+     Matrix::OneByOne, Matrix::Whole},
     {"many_shards", "", Shards::ToAll, Shards::OneByOne, Shards::Rows},
 };
 
@@ -284,6 +292,12 @@ struct Cost {
 };
 
 struct Row {
+  std::string Cells() const {
+    const double ours = static_cast<double>(treecomm.nanoseconds) / 1e3;
+    const double theirs = static_cast<double>(recipe.nanoseconds) / 1e3;
+    return absl::StrFormat("%.0f / %.0f | %.2f", ours, theirs, theirs / ours);
+  }
+
   Cost treecomm;
   Cost recipe;
 };
@@ -320,7 +334,8 @@ absl::Status Model(const Rank& rank, const Transport& clock,
   return absl::OkStatus();
 }
 
-absl::StatusOr<Row> Compare(const Comparison& comparison, int ranks) {
+absl::StatusOr<Row> Compare(const Comparison& comparison, int ranks,
+                            const CostModel& model) {
   // Seeded ranks take turns, so they can share these.
   Job job;
   Row row;
@@ -347,35 +362,34 @@ absl::StatusOr<Row> Compare(const Comparison& comparison, int ranks) {
     TC_RETURN_IF_ERROR(Model(rank, clock, comparison.treecomm, row.treecomm));
     return Model(rank, clock, comparison.recipe, row.recipe);
   };
-  // As on NCCL.
-  SimTraits traits = {
-      .direct_bytes = 1 << 20, .has_all_gather = true, .can_average = false};
-  traits.summable_dtypes |= SimTraits::Bit(DType::kBF16);
-  TC_RETURN_IF_ERROR(
-      internal::Launch(ranks, fn, {.audit = false, .traits = traits, .seed = 0},
-                       internal::Memory::kHollow));
+  TC_RETURN_IF_ERROR(internal::Launch(ranks, fn,
+                                      {.audit = false,
+                                       .traits = SimTraits::Nccl(),
+                                       .seed = 0,
+                                       .cost_model = model},
+                                      internal::Memory::kHollow));
   return row;
 }
 
 absl::Status PrintTable(int ranks, const std::vector<std::string>& only) {
   const size_t slot = internal::SlotCapacity(ranks);
   absl::PrintF(
-      "\nModelled, not measured: %d H100s. Slots have %d bytes, %d in all.\n\n"
-      "| Workload | treecomm, us | Recipe, us | Recipe / treecomm | Rounds | "
-      "Control bytes |\n|---|--:|--:|--:|--:|--:|\n",
+      "\nModelled, not measured: %d H100s. Slots have %d bytes, %d in all.\n"
+      "Times are treecomm's / the recipe's.\n\n"
+      "| Workload | On the stream, us | Speed-up | From idle, us | Speed-up | "
+      "Rounds | Control bytes |\n|---|--:|--:|--:|--:|--:|--:|\n",
       ranks, slot, slot * ranks);
   for (const Comparison& comparison : kComparisons) {
-    if (comparison.divided % ranks != 0 || ranks > comparison.max_ranks)
-      continue;
+    if (comparison.divided % ranks != 0) continue;
     if (!only.empty() && std::ranges::count(only, comparison.workload) == 0)
       continue;
-    TC_ASSIGN_OR_RETURN(const Row row, Compare(comparison, ranks));
-    const double ours = static_cast<double>(row.treecomm.nanoseconds) / 1e3;
-    const double theirs = static_cast<double>(row.recipe.nanoseconds) / 1e3;
-    absl::PrintF("| `%s`%s | %.0f | %.0f | %.2f | %d | %d |\n",
-                 comparison.workload, comparison.variant, ours, theirs,
-                 theirs / ours, row.treecomm.rounds,
-                 row.treecomm.control_bytes);
+    constexpr CostModel kModel = CostModel::H100();
+    TC_ASSIGN_OR_RETURN(const Row busy,
+                        Compare(comparison, ranks, kModel.OnStream()));
+    TC_ASSIGN_OR_RETURN(const Row idle, Compare(comparison, ranks, kModel));
+    absl::PrintF("| `%s`%s | %s | %s | %d | %d |\n", comparison.workload,
+                 comparison.variant, busy.Cells(), idle.Cells(),
+                 idle.treecomm.rounds, idle.treecomm.control_bytes);
     std::fflush(stdout);
   }
   return absl::OkStatus();

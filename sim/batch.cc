@@ -18,17 +18,19 @@ using Kind = Transfer::Kind;
 constexpr int64_t kSumBlockBytes = 32 << 10;
 
 bool IsSum(Kind kind) {
-  return kind == Kind::kAllReduce || kind == Kind::kReduce;
+  return kind == Kind::kAllReduce || kind == Kind::kReduce ||
+         kind == Kind::kReduceScatter;
 }
 
 bool HasPeer(Kind kind) {
-  return kind != Kind::kAllGather && kind != Kind::kAllReduce;
+  return kind != Kind::kAllGather && kind != Kind::kAllReduce &&
+         kind != Kind::kReduceScatter;
 }
 
 std::string Describe(const Transfer& transfer) {
-  constexpr std::string_view kNames[] = {"a send",        "a receive",
-                                         "a broadcast",   "an all-gather",
-                                         "an all-reduce", "a reduce"};
+  constexpr std::string_view kNames[] = {
+      "a send",        "a receive", "a broadcast",     "an all-gather",
+      "an all-reduce", "a reduce",  "a reduce-scatter"};
   std::string text = absl::StrCat(kNames[static_cast<int>(transfer.kind)],
                                   " of ", transfer.bytes, " bytes");
   if (IsSum(transfer.kind)) {
@@ -80,15 +82,17 @@ const char* Flaw(const Transfer& t, Plane plane, int rank, int size,
       if (!traits.has_all_gather) return "is not in the transport's traits";
       break;
     case Kind::kAllReduce:
-    case Kind::kReduce: {
+    case Kind::kReduce:
+    case Kind::kReduceScatter: {
       if ((traits.summable_dtypes >> static_cast<int>(t.dtype) & 1) == 0 ||
-          (t.averages && !traits.can_average)) {
+          (t.averages && !traits.can_average) ||
+          (t.kind == Kind::kReduceScatter && !traits.has_reduce_scatter)) {
         return "is not in the transport's traits";
       }
       const uintptr_t bits = reinterpret_cast<uintptr_t>(t.src) |
                              reinterpret_cast<uintptr_t>(t.dst) | t.bytes;
       if (bits % DTypeSize(t.dtype) != 0) return "is not aligned to its dtype";
-      writes = t.kind == Kind::kAllReduce || t.peer == rank;
+      writes = t.kind != Kind::kReduce || t.peer == rank;
       break;
     }
   }
@@ -195,7 +199,9 @@ void Batch::RunCollectives(absl::Span<const Batch* const> all) {
   if (!moves()) return;
   for (size_t i = 0; i < collectives_.size(); ++i) {
     const Transfer& mine = *collectives_[i];
-    if (IsSum(mine.kind)) {
+    if (mine.kind == Kind::kReduceScatter) {
+      SumBlock(i, all, rank_ * mine.bytes, mine.bytes, mine.dst);
+    } else if (IsSum(mine.kind)) {
       SumShare(i, all);
     } else if (mine.kind == Kind::kAllGather) {
       std::byte* dst = mine.dst;
@@ -216,6 +222,20 @@ void Batch::RunCopies() {
   copies_.Clear();
 }
 
+void Batch::SumBlock(size_t index, absl::Span<const Batch* const> all,
+                     int64_t offset, int64_t bytes, std::byte* dst) {
+  const Transfer& mine = *collectives_[index];
+  addends_.clear();
+  for (const Batch* peer : all) {
+    addends_.push_back({peer->collectives_[index]->src + offset, 1});
+  }
+  sum_.Clear();
+  sum_.Add(mine.dtype, mine.averages ? ReduceOp::kMean : ReduceOp::kSum,
+           bytes / DTypeSize(mine.dtype), addends_, dst,
+           static_cast<double>(all.size()));
+  RunOnHost(sum_);
+}
+
 // One rank alone touches a block of all the buffers, so sums in place are safe.
 void Batch::SumShare(size_t index, absl::Span<const Batch* const> all) {
   const Transfer& mine = *collectives_[index];
@@ -230,15 +250,7 @@ void Batch::SumShare(size_t index, absl::Span<const Batch* const> all) {
        block < blocks * (share + 1) / size; ++block) {
     const int64_t offset = block * kSumBlockBytes;
     const int64_t bytes = std::min(kSumBlockBytes, mine.bytes - offset);
-    addends_.clear();
-    for (const Batch* peer : all) {
-      addends_.push_back({peer->collectives_[index]->src + offset, 1});
-    }
-    sum_.Clear();
-    sum_.Add(mine.dtype, mine.averages ? ReduceOp::kMean : ReduceOp::kSum,
-             bytes / DTypeSize(mine.dtype), addends_, result + offset,
-             static_cast<double>(size));
-    RunOnHost(sum_);
+    SumBlock(index, all, offset, bytes, result + offset);
     if (!to_all) continue;
     for (const Batch* peer : all) {
       if (peer == this) continue;

@@ -58,6 +58,9 @@ class Batch {
  private:
   bool moves() const { return !hollow_ || plane_ != Plane::kData; }
   void RunCopies();
+  // Adds up those bytes of all ranks' sources of collective `index`.
+  void SumBlock(size_t index, absl::Span<const Batch* const> all,
+                int64_t offset, int64_t bytes, std::byte* dst);
   void SumShare(size_t index, absl::Span<const Batch* const> all);
 
   bool hollow_ = false;

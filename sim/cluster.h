@@ -22,10 +22,16 @@ namespace treecomm::internal {
 // without it, and an exchange of slots that need not sleep never takes it.
 class Cluster {
  public:
-  Cluster(int ranks, const TransportTraits& traits, bool spins, bool hollow)
-      : traits_(traits), spins_(spins), hollow_(hollow), ranks_(ranks) {}
+  Cluster(int ranks, int ranks_per_node, const TransportTraits& traits,
+          bool spins, bool hollow)
+      : ranks_per_node_(ranks_per_node),
+        traits_(traits),
+        spins_(spins),
+        hollow_(hollow),
+        ranks_(ranks) {}
 
   int size() const { return static_cast<int>(ranks_.size()); }
+  int ranks_per_node() const { return ranks_per_node_; }
   const TransportTraits& traits() const { return traits_; }
   bool spins() const { return spins_; }
   bool hollow() const { return hollow_; }
@@ -79,6 +85,7 @@ class Cluster {
   void CloseWaiters(std::vector<Endpoint*> closed);
   void Withdraw(Endpoint& endpoint);
 
+  const int ranks_per_node_;
   const TransportTraits traits_;
   const bool spins_;
   const bool hollow_;

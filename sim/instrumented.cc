@@ -37,6 +37,7 @@ class InstrumentedTransport final : public Transport {
   int rank() const override { return inner_->rank(); }
   int size() const override { return inner_->size(); }
   TransportTraits traits() const override { return inner_->traits(); }
+  std::vector<int> nodes() const override { return inner_->nodes(); }
   int world_rank() const override { return inner_->world_rank(); }
   int64_t Now() const override {
     return seeded_ ? state_.clock.load() : inner_->Now();
@@ -51,14 +52,20 @@ class InstrumentedTransport final : public Transport {
     const absl::Status status =
         inner_->ExchangeSlots(call, mine, capacity, all);
     if (status.ok()) AdvanceTo(met_at);
-    return Exit(call, status, [&] { return GatherOnHostTime(capacity); });
+    return Exit(call, status, [&] {
+      // A host sends only the used part of a slot, and a GPU all of it.
+      size_t used = 0;
+      for (Bytes slot : all) used += slot.size();
+      return GatherOnHostTime(model().has_host_control() ? used / size()
+                                                         : capacity);
+    });
   }
 
   absl::Status ExchangeOnHost(const CallInfo& call,
                               absl::Span<const Transfer> batch) override {
     TC_RETURN_IF_ERROR(Enter(call));
     return Exit(call, inner_->ExchangeOnHost(call, batch),
-                [&] { return BatchTime(batch) + model().host_wait; });
+                [&] { return ControlTime(batch); });
   }
 
   absl::Status Enqueue(const CallInfo& call,
@@ -96,10 +103,13 @@ class InstrumentedTransport final : public Transport {
     return model().BatchTime(self_.group->world_ranks, rank(), batch);
   }
 
+  absl::Duration ControlTime(absl::Span<const Transfer> batch) const {
+    return model().ControlTime(self_.group->world_ranks, rank(), batch);
+  }
+
   absl::Duration GatherOnHostTime(size_t bytes) const {
-    return BatchTime({{.kind = Transfer::Kind::kAllGather,
-                       .bytes = static_cast<int64_t>(bytes)}}) +
-           model().host_wait;
+    return ControlTime({{.kind = Transfer::Kind::kAllGather,
+                         .bytes = static_cast<int64_t>(bytes)}});
   }
 
   void AdvanceTo(int64_t time) { state_.clock = std::max(Now(), time); }
@@ -288,8 +298,9 @@ int64_t KernelBytes(const CopyBatch& batch) {
 int64_t KernelBytes(const ReduceBatch& batch) {
   int64_t total = 0;
   for (const Reduction& reduction : batch.reductions()) {
-    total += reduction.count * DTypeSize(reduction.dtype) *
-             (reduction.num_sources + 1);
+    total +=
+        reduction.count * (DTypeSize(reduction.dtype) * reduction.num_sources +
+                           DTypeSize(reduction.result));
   }
   return total;
 }

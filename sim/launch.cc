@@ -36,6 +36,9 @@ absl::Status Validate(int ranks, const SimOptions& options) {
   if (options.traits.direct_bytes < 1) {
     return absl::InvalidArgumentError("direct_bytes must be positive");
   }
+  if (options.traits.ranks_per_node < 1) {
+    return absl::InvalidArgumentError("ranks_per_node must be positive");
+  }
   if ((options.traits.summable_dtypes & SimTraits::Bit(DType::kBool)) != 0) {
     return absl::InvalidArgumentError("a transport cannot sum bools");
   }
@@ -132,10 +135,14 @@ std::shared_ptr<Cluster> MakeCluster(int ranks, const SimOptions& options,
       .summable_dtypes = options.traits.summable_dtypes,
       .has_all_gather = options.traits.has_all_gather,
       .audits = options.audit,
-      .can_average = options.traits.can_average};
+      .can_average = options.traits.can_average,
+      .has_reduce_scatter = options.traits.has_reduce_scatter,
+      .wants_few_transfers = options.traits.wants_few_transfers,
+      .reduces_by_levels = options.traits.reduces_by_levels};
   const bool seeded = options.seed.has_value();
   auto cluster = std::make_shared<Cluster>(
-      ranks, traits, options.spin && !seeded && ranks <= UsableCores().count,
+      ranks, options.traits.ranks_per_node, traits,
+      options.spin && !seeded && ranks <= UsableCores().count,
       memory == Memory::kHollow);
   cluster->set_scheduler(
       seeded ? MakeSeededScheduler(*cluster, *options.seed)

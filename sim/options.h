@@ -29,6 +29,20 @@ struct SimTraits {
     return uint32_t{1} << static_cast<int>(dtype);
   }
 
+  // Those of the NCCL backend, on nodes of eight.
+  static constexpr SimTraits Nccl() {
+    SimTraits traits = {.direct_bytes = 1 << 20,
+                        .has_all_gather = true,
+                        .can_average = false,
+                        .has_reduce_scatter = true,
+                        .wants_few_transfers = true,
+                        .reduces_by_levels = true,
+                        .ranks_per_node = 8};
+    traits.summable_dtypes |= Bit(DType::kI8) | Bit(DType::kU8) |
+                              Bit(DType::kF16) | Bit(DType::kBF16);
+    return traits;
+  }
+
   int64_t direct_bytes = 4096;
   // Any but bool.
   uint32_t summable_dtypes = Bit(DType::kF32) | Bit(DType::kF64) |
@@ -36,6 +50,11 @@ struct SimTraits {
                              Bit(DType::kU32) | Bit(DType::kU64);
   bool has_all_gather = false;
   bool can_average = true;
+  bool has_reduce_scatter = false;
+  bool wants_few_transfers = false;
+  bool reduces_by_levels = false;
+  // Rank r of the world is on node r / ranks_per_node.
+  int ranks_per_node = 1;
 };
 
 struct Fault {

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdlib>
 #include <memory>
+#include <numeric>
 #include <set>
 #include <string>
 #include <thread>
@@ -463,21 +464,46 @@ TEST(CostModelTest, FollowsLatencyAndBandwidth) {
   EXPECT_EQ(from_zero_to(1, 3), Microseconds(100 + 10 + 2 * 2 + 20'000));
   const Transfer sum = {.kind = Transfer::Kind::kAllReduce, .bytes = 1'000'000};
   EXPECT_EQ(model.BatchTime({0, 1, 2, 3}, 0, {sum}),
-            Microseconds(100 + 2 * (1 + 10) + 7'500));
+            Microseconds(100 + 2 * (2 * 1 + 10) + 7'500));
   EXPECT_EQ(model.BatchTime({0, 2}, 0, {sum}),
             Microseconds(100 + 2 * 10 + 10'000));
   EXPECT_EQ(model.KernelTime(1'000'000), Microseconds(100 + 100));
 }
 
-TEST(CostModelTest, DrivesVirtualTime) {
-  const CostModel h100 = CostModel::H100();
-  const Transfer sum = {.kind = Transfer::Kind::kAllReduce, .bytes = 4};
-  const auto microseconds = [&](const std::vector<int>& group) {
-    return absl::ToInt64Microseconds(h100.BatchTime(group, 0, {sum}));
+// The figures are worked out from the constants in NCCL's graph/tuning.cc.
+TEST(CostModelTest, GivesTheLatenciesOfNcclsOwnModel) {
+  const auto microseconds = [](Transfer::Kind kind, int ranks, int64_t bytes) {
+    std::vector<int> group(ranks);
+    std::iota(group.begin(), group.end(), 0);
+    return absl::ToDoubleMicroseconds(CostModel::H100().BatchTime(
+        group, 1, {{.kind = kind, .bytes = bytes}}));
   };
-  EXPECT_EQ(microseconds({0, 1}), 6);
-  EXPECT_EQ(microseconds({0, 1, 2, 3, 4, 5, 6, 7}), 15);
+  using enum Transfer::Kind;
+  EXPECT_NEAR(microseconds(kAllReduce, 2, 4), 6.6 + 2 * 0.6, 0.1);
+  EXPECT_NEAR(microseconds(kAllReduce, 8, 4), 6.6 + 14 * 0.6, 0.1);
+  EXPECT_NEAR(microseconds(kAllReduce, 1024, 4), 6.8 + 2 * (7 * 0.6 + 7 * 5),
+              0.3);
+  EXPECT_NEAR(microseconds(kBroadcast, 1024, 4), 6.6 + 2.7, 0.1);
+  for (const Transfer::Kind kind : {kAllGather, kReduceScatter}) {
+    EXPECT_NEAR(microseconds(kind, 1024, 1), 6.6 + 896 + 127 * 2.7, 0.1);
+  }
+  EXPECT_NEAR(microseconds(kAllReduce, 8, 481'000'000), 25 + 1750, 1);
+}
 
+TEST(CostModelTest, ChargesControlToTheHostAndNotToTheStream) {
+  const Transfer slots = {.kind = Transfer::Kind::kAllGather, .bytes = 1000};
+  CostModel model = CostModel::H100();
+  EXPECT_NEAR(
+      absl::ToDoubleMicroseconds(model.ControlTime({0, 8, 16}, 0, {slots})),
+      2 * 3 + 2 * 50 + 1, 0.01);
+  EXPECT_EQ(model.OnStream().ControlTime({0, 8, 16}, 0, {slots}),
+            absl::ZeroDuration());
+  model.host_within_node = {};
+  EXPECT_EQ(model.ControlTime({0, 1}, 0, {slots}),
+            model.BatchTime({0, 1}, 0, {slots}) + model.host_wait);
+}
+
+TEST(CostModelTest, DrivesVirtualTime) {
   SimReport report;
   SimOptions options = {.seed = 0, .report = &report};
   options.cost_model.within_node.bytes_per_second = 4e6;

@@ -31,6 +31,19 @@ ThreadTransport::~ThreadTransport() {
                                        " has destroyed that communicator")});
 }
 
+std::vector<int> ThreadTransport::nodes() const {
+  const int per_node = cluster_->ranks_per_node();
+  if (per_node == 1) return {};
+  std::vector<int> lowest(cluster_->size(), -1);  // By node.
+  std::vector<int> nodes;
+  for (int rank = 0; rank < size_; ++rank) {
+    int& first = lowest[group_->world_ranks[rank] / per_node];
+    if (first < 0) first = rank;
+    nodes.push_back(first);
+  }
+  return nodes;
+}
+
 absl::Status ThreadTransport::ExchangeSlots(const CallInfo& call, Bytes mine,
                                             size_t capacity,
                                             absl::Span<Bytes> all) {

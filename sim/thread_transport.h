@@ -27,6 +27,7 @@ class alignas(kApart) ThreadTransport final : public Transport {
   int size() const override { return size_; }
   int world_rank() const override { return self_.world_rank; }
   TransportTraits traits() const override { return cluster_->traits(); }
+  std::vector<int> nodes() const override;
 
   absl::Status ExchangeSlots(const CallInfo& call, Bytes mine, size_t capacity,
                              absl::Span<Bytes> all) override;

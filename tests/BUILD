@@ -55,6 +55,7 @@ tc_library(
     for index, variant in enumerate([
         "packed",
         "direct",
+        "nodes",
     ])
 ]
 

@@ -456,5 +456,29 @@ TEST(Api, ATransferUnpacksIntoSixNames) {
   EXPECT_TRUE(transfer.scattered == nullptr && !transfer.averages);
 }
 
+TEST(Api, AnyOrderAndTheTraitsOfNccl) {
+  treecomm::SimTraits traits = treecomm::SimTraits::Nccl();
+  traits.ranks_per_node = 2;
+  EXPECT_TRUE(traits.has_reduce_scatter && traits.wants_few_transfers &&
+              traits.reduces_by_levels);
+  const auto run = [](treecomm::Communicator& comm) {
+    EXPECT_EQ(comm.neighbours(), std::vector<int>{comm.rank() ^ 1});
+    const treecomm::Mesh line({4});
+    const treecomm::Tree ones = treecomm::Tensor::Of<float>({1, 1, 1, 1});
+    const absl::StatusOr<treecomm::Tree> part = treecomm::Reshard(
+        comm, ones, treecomm::Layout(line, {treecomm::Partial{}}),
+        treecomm::Layout(line, {treecomm::Shard{0}}),
+        {.summation = treecomm::Summation::kAnyOrder});
+    EXPECT_EQ(part->as<treecomm::Tensor>()->ToBytes(),
+              treecomm::Tensor::Of<float>({4}).ToBytes());
+    return part.status();
+  };
+  EXPECT_TRUE(
+      treecomm::Simulate(4, run,
+                         {.traits = traits,
+                          .cost_model = treecomm::CostModel::H100().OnStream()})
+          .ok());
+}
+
 }  // namespace
 }  // namespace user

@@ -54,8 +54,15 @@ absl::StatusOr<std::unique_ptr<World>> OpenWorld() {
                    .has_all_gather = true,
                    .can_average = false}});
   }
+  // NCCL's plans, for leaves and nodes that are small enough to test.
+  if (variant == "nodes") {
+    SimTraits traits = SimTraits::Nccl();
+    traits.direct_bytes = 256;
+    traits.ranks_per_node = 2;
+    return std::make_unique<VariantWorld>(SimOptions{.traits = traits});
+  }
   return absl::InvalidArgumentError(
-      "TREECOMM_TEST_VARIANT must be packed or direct");
+      "TREECOMM_TEST_VARIANT must be packed, direct or nodes");
 }
 
 }  // namespace treecomm

@@ -1,6 +1,6 @@
 // The arithmetic of core/backend/reduce_batch.h, one element at a time.
 //
-//   VisitReducer(reduction.dtype, reduction.op, [&](auto reducer) {
+//   VisitReducer(reduction, [&](auto reducer) {
 //     ReduceElement<decltype(reducer)>(reduction, sources, index);
 //   });
 //
@@ -257,13 +257,12 @@ TC_FOR_EACH_FORMAT(TC_DEFINE_ELEMENT)
 #undef TC_DEFINE_ELEMENT
 
 // The steps of one op on one dtype. Weights and divisors are for a mean alone.
-template <DType D, ReduceOp Op>
+template <DType D, ReduceOp Op, DType ResultDType = ReducedDType(D, Op)>
 struct Reducer {
-  static constexpr DType kResultDType = ReducedDType(D, Op);
   static constexpr bool kValid = CanReduce(D, Op);
 
   using Source = Element<D>;
-  using Result = Element<kResultDType>;
+  using Result = Element<ResultDType>;
   using In = typename Source::Stored;
   using Out = typename Result::Stored;
   using Accumulator = typename Result::Value;
@@ -343,7 +342,24 @@ TC_HOST_DEVICE inline void VisitReducer(ReduceOp op, Visit& visit) {
 
 TC_EITHER_SIDE
 template <typename Visit>
-TC_HOST_DEVICE inline void VisitReducer(DType dtype, ReduceOp op, Visit visit) {
+TC_HOST_DEVICE inline void VisitReducer(const Reduction& reduction,
+                                        Visit visit) {
+  const DType dtype = reduction.dtype;
+  const DType result = reduction.result;
+  const ReduceOp op = reduction.op;
+  constexpr DType kF32 = DType::kF32;
+  if (dtype == DType::kF16 && result == kF32) {
+    return visit(Reducer<DType::kF16, ReduceOp::kSum, kF32>());
+  }
+  if (dtype == DType::kBF16 && result == kF32) {
+    return visit(Reducer<DType::kBF16, ReduceOp::kSum, kF32>());
+  }
+  if (dtype == kF32 && result == DType::kF16) {
+    return visit(Reducer<kF32, ReduceOp::kMean, DType::kF16>());
+  }
+  if (dtype == kF32 && result == DType::kBF16) {
+    return visit(Reducer<kF32, ReduceOp::kMean, DType::kBF16>());
+  }
   switch (dtype) {
 #define TC_VISIT_DTYPE(name, ...) \
   case DType::name:               \

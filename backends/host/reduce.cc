@@ -10,7 +10,7 @@ namespace {
 
 void ReduceOneByOne(const Reduction& reduction, const ReduceSource* sources,
                     int64_t begin) {
-  VisitReducer(reduction.dtype, reduction.op, [&](auto reducer) {
+  VisitReducer(reduction, [&](auto reducer) {
     for (int64_t i = begin; i < reduction.count; ++i) {
       ReduceElement<decltype(reducer)>(reduction, sources, i);
     }
@@ -25,8 +25,7 @@ void ReducePadded(const VectorLoop& loop, const Reduction& reduction,
                   const ReduceSource* sources, int64_t begin) {
   const int64_t count = reduction.count - begin;
   const int64_t in_size = DTypeSize(reduction.dtype);
-  const int64_t out_size =
-      DTypeSize(ReducedDType(reduction.dtype, reduction.op));
+  const int64_t out_size = DTypeSize(reduction.result);
   alignas(64) std::byte rows[kMaxPaddedSources][kMaxStepBytes];
   alignas(64) std::byte result[kMaxStepBytes];
   ReduceSource padded[kMaxPaddedSources];
@@ -46,7 +45,8 @@ void ReducePadded(const VectorLoop& loop, const Reduction& reduction,
 
 void Reduce(const VectorLoop& loop, const Reduction& reduction,
             const ReduceSource* sources) {
-  if (loop.run == nullptr || reduction.num_sources == 0) {
+  if (loop.run == nullptr || reduction.num_sources == 0 ||
+      reduction.converts()) {
     return ReduceOneByOne(reduction, sources, 0);
   }
   const int64_t rest = reduction.count & (loop.step - 1);

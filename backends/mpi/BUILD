@@ -15,6 +15,21 @@ tc_library(
     ],
 )
 
+# Linked beside the NCCL backend, it lets ranks on several machines agree over MPI.
+tc_library(
+    name = "control",
+    srcs = ["control.cc"],
+    implementation_deps = [
+        ":transport",
+        "//backends:launched_process",
+        "//core/base",
+        "@abseil-cpp//absl/strings",
+        "@local_mpi//:mpi",
+    ],
+    visibility = ["//visibility:public"],
+    alwayslink = True,
+)
+
 # OpenWorld() on MPI.
 tc_library(
     name = "world",

@@ -100,7 +100,7 @@ tc_library(
     linkopts = ["-pthread"],
     visibility = [
         ":__subpackages__",
-        "//bench:__pkg__",
+        "//bench:__subpackages__",
         "//tools/bundle:__pkg__",
     ],
     deps = [
@@ -144,6 +144,7 @@ tc_test(
     size = "medium",
     srcs = [
         "backend_test.cc",
+        "plans_test.cc",
         "side_stream_test.cc",
         "startup_test.cc",
     ],
@@ -151,8 +152,11 @@ tc_test(
         ":backend",
         ":test_util",
         ":vendor",
+        "//backends:launched_process",
         "//backends/nccl/stand_in",
         "//core/base",
+        "//core/runtime",
+        "//sim",
         "//sim:launch",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",

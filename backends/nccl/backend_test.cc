@@ -215,6 +215,30 @@ TEST_F(Backend, KeepsInputsUntilTheGpuIsDone) {
   });
 }
 
+// Far more in all than the stand-in's GPU has, while it runs nothing unasked.
+TEST(HostAhead, DroppedResultsAndInputsDoNotUseUpTheGpusMemory) {
+  NcclStandIn stand_in(
+      {.gpus = 2, .memory_bytes = 16 << 20, .schedule = Schedule::kLazy});
+  EXPECT_OK(Launch(2, [&](BareRank& host) -> absl::Status {
+    const int gpu = host.transport->rank();
+    TC_ASSIGN_OR_RETURN(
+        Communicator comm,
+        CreateNcclCommunicator(std::move(host.transport), {.gpu = gpu}));
+    const Tree zeros = Tensor::Zeros(DType::kF32, {1 << 18}).value();
+    TC_ASSIGN_OR_RETURN(const Tree kept, ToDevice(comm, zeros));
+    TC_ASSIGN_OR_RETURN(Tree sum, AllReduce(comm, kept));
+    const std::weak_ptr owner = sum.as<Tensor>()->owner();
+    sum = Tree();
+    EXPECT_TRUE(owner.expired());
+    for (int call = 0; call < 40; ++call) {
+      TC_ASSIGN_OR_RETURN(const Tree dropped, ToDevice(comm, zeros));
+      TC_RETURN_IF_ERROR(AllReduce(comm, dropped).status());
+    }
+    return comm.Synchronize();
+  }));
+  EXPECT_OK(stand_in.CheckNoLeaks());
+}
+
 TEST_F(Backend, ResultsOutliveTheirCommunicator) {
   Tree kept[2];
   Run([&](Communicator& comm) -> absl::Status {

@@ -58,6 +58,15 @@ class SideStreamWorker final : public Worker {
   const std::shared_ptr<WorkQueue> queue_;
 };
 
+// Ends a wait. The stream may be stuck behind a collective that has no
+// deadline.
+auto Until(absl::Duration patience) {
+  return [deadline = Deadline::After(patience)] {
+    return deadline.Passed() ? absl::DeadlineExceededError("")
+                             : absl::OkStatus();
+  };
+}
+
 }  // namespace
 
 GpuDevice::GpuDevice(const Vendor& vendor, int gpu, const NcclOptions& options,
@@ -65,6 +74,7 @@ GpuDevice::GpuDevice(const Vendor& vendor, int gpu, const NcclOptions& options,
     : vendor_(vendor),
       allocate_(options.allocate),
       max_ctas_(options.max_ctas),
+      one_dtype_per_block_(options.one_dtype_per_block),
       has_peers_(has_peers),
       queue_(std::make_shared<WorkQueue>(vendor.cuda, gpu, options.stream,
                                          options.waits_for_previous_stream)),
@@ -92,6 +102,17 @@ GpuDevice::~GpuDevice() {
 }
 
 absl::StatusOr<Buffer> GpuDevice::Allocate(int64_t bytes) {
+  absl::StatusOr<Buffer> buffer = AllocateOnce(bytes);
+  if (!absl::IsResourceExhausted(buffer.status()) || !queue_->HoldsMemory()) {
+    return buffer;
+  }
+  // The host may be far ahead, and what its earlier calls need may be the
+  // cause.
+  return queue_->Await(Until(vendor_.close_patience)).ok() ? AllocateOnce(bytes)
+                                                           : buffer;
+}
+
+absl::StatusOr<Buffer> GpuDevice::AllocateOnce(int64_t bytes) {
   if (pool_ == nullptr) return AllocateFromCaller(bytes);
   absl::StatusOr<Buffer> buffer;
   TC_RETURN_IF_ERROR(queue_->Submit([&](Stream stream) {
@@ -132,12 +153,7 @@ absl::StatusOr<Buffer> GpuDevice::AllocateFromCaller(int64_t bytes) {
 }
 
 void GpuDevice::ReleaseUnusedMemory() {
-  // The stream may be stuck behind a collective, even one with no deadline.
-  const Deadline deadline = Deadline::After(vendor_.close_patience);
-  const auto in_time = [&] {
-    return deadline.Passed() ? absl::DeadlineExceededError("")
-                             : absl::OkStatus();
-  };
+  const auto in_time = Until(vendor_.close_patience);
   absl::Status status = queue_->Await(in_time);  // Drops what work retains.
   if (pool_ != nullptr) {
     status.Update(queue_->Submit([&](Stream stream) {
@@ -247,7 +263,9 @@ absl::Status GpuDevice::Download(const std::byte* src, std::byte* host_dst,
 
 void GpuDevice::Retain(std::shared_ptr<const void> memory) {
   queue_->Retain(std::move(memory));
-  if (range_depth == 0) queue_->Tidy();
+  if (range_depth > 0) return;
+  queue_->Tidy();
+  queue_->MarkEndOfWork();
 }
 
 std::unique_ptr<Worker> GpuDevice::CreateWorker() const {

@@ -55,6 +55,7 @@ class GpuDevice final : public Device {
   const Vendor& vendor() const { return vendor_; }
   int gpu() const { return queue_->gpu(); }
   int max_ctas() const { return max_ctas_; }
+  bool one_dtype_per_block() const { return one_dtype_per_block_; }
   WorkQueue& queue() const { return *queue_; }
 
   // Must be held, or retained, until the work that uses it is done.
@@ -66,6 +67,7 @@ class GpuDevice final : public Device {
   GpuDevice(const Vendor& vendor, int gpu, const NcclOptions& options,
             bool has_peers);
 
+  absl::StatusOr<Buffer> AllocateOnce(int64_t bytes);
   absl::StatusOr<Buffer> AllocateFromCaller(int64_t bytes);
   // Puts the table in device memory if it needs that, and returns the memory.
   absl::StatusOr<Buffer> Place(Table& table);
@@ -76,6 +78,7 @@ class GpuDevice final : public Device {
   const Vendor vendor_;
   const decltype(NcclOptions::allocate) allocate_;
   const int max_ctas_;
+  const bool one_dtype_per_block_;
   const bool has_peers_;
   const std::shared_ptr<WorkQueue> queue_;
   const std::shared_ptr<PinnedPool> pinned_;

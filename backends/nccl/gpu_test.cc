@@ -232,6 +232,34 @@ TEST(Kernels, ReduceToTheHostsBits) {
   });
 }
 
+TEST(Kernels, ConvertToAndFromF32WithTheHostsBits) {
+  RunOn(1, [](Communicator& comm) {
+    constexpr int64_t kRoom = 40'000;
+    Random random(1);
+    Mirror src(comm.device(), 3 * kRoom, random);
+    Mirror dst(comm.device(), 8 * kRoom, random);
+    ReduceBatch batches[2];
+    for (int i = 0; i < 8; ++i) {
+      const DType half = i % 2 == 0 ? DType::kF16 : DType::kBF16;
+      const bool widens = i / 2 % 2 == 0;
+      const int64_t shift = i < 4 ? 0 : 4;
+      for (const bool on_gpu : {false, true}) {
+        const std::byte* const from = src.side(on_gpu) + shift;
+        batches[on_gpu].AddConverting(
+            widens ? half : DType::kF32,
+            widens ? ReduceOp::kSum : ReduceOp::kMean,
+            widens ? DType::kF32 : half, 9001,
+            {{from, 1}, {from + kRoom, 1}, {from + 2 * kRoom, 1}},
+            dst.side(on_gpu) + i * kRoom + shift, 3);
+      }
+    }
+    RunOnHost(batches[0]);
+    TC_RETURN_IF_ERROR(comm.device().Run(batches[1]));
+    EXPECT_EQ(dst.FirstDifference(), -1);
+    return absl::OkStatus();
+  });
+}
+
 TEST(Device, MovesMoreThanOneChunkAndRefusesTooMuch) {
   RunOn(1, [](Communicator& comm) {
     Random random(1);

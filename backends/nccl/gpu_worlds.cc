@@ -294,8 +294,8 @@ absl::StatusOr<std::unique_ptr<World>> OpenThreadWorld(
 absl::StatusOr<std::unique_ptr<World>> OpenProcessWorld(
     const LaunchedRank& self) {
   TC_ASSIGN_OR_RETURN(auto everyone, JoinLaunched(self, {}));
-  TC_ASSIGN_OR_RETURN(
-      auto control, OpenSharedControl(everyone, CommunicatorOptions().timeout));
+  TC_ASSIGN_OR_RETURN(auto control,
+                      OpenHostControl(everyone, CommunicatorOptions().timeout));
   return std::make_unique<ProcessWorld>(std::move(everyone),
                                         std::move(control));
 }

@@ -104,8 +104,8 @@ absl::StatusOr<Communicator> CreateNcclCommunicator(
         "or srun, or set RANK and WORLD_SIZE");
   }
   TC_ASSIGN_OR_RETURN(auto comm, gpu::JoinLaunched(*self, options));
-  TC_ASSIGN_OR_RETURN(
-      auto control, gpu::OpenSharedControl(comm, options.communicator.timeout));
+  TC_ASSIGN_OR_RETURN(auto control,
+                      gpu::OpenHostControl(comm, options.communicator.timeout));
   return gpu::MakeCommunicator(std::move(comm), options.communicator,
                                std::move(control));
 }

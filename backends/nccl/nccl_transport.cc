@@ -12,6 +12,10 @@ namespace {
 // NCCL copies with wide accesses only at this alignment.
 int64_t Padded(int64_t bytes) { return (bytes + 15) / 16 * 16; }
 
+// NCCL's all-gather is a ring, and its all-reduce has a tree. Past this many
+// ranks, it is faster to add up buffers that are zero but for one slot each.
+constexpr int kMostRanksOnARing = 16;
+
 }  // namespace
 
 NcclTransport::NcclTransport(std::shared_ptr<WatchedComm> comm, int world_rank,
@@ -32,7 +36,13 @@ NcclTransport::~NcclTransport() {
 
 TransportTraits NcclTransport::traits() const {
   TransportTraits traits = {
-      .name = "nccl", .direct_bytes = int64_t{1} << 20, .has_all_gather = true};
+      .name = "nccl",
+      .direct_bytes = int64_t{1} << 20,
+      .has_all_gather = true,
+      .has_reduce_scatter = true,
+      .wants_few_transfers = true,
+      .reduces_by_levels = true,
+      .one_dtype_per_block = comm_->device()->one_dtype_per_block()};
   for (DType dtype :
        {DType::kI8, DType::kU8, DType::kI32, DType::kU32, DType::kI64,
         DType::kU64, DType::kF16, DType::kBF16, DType::kF32, DType::kF64}) {
@@ -78,12 +88,25 @@ absl::Status NcclTransport::SlotsOverNccl(const CallInfo& call, Bytes mine,
   GpuDevice& device = *comm_->device();
   std::byte* gathered = slots_.device.get();
   std::byte* own = gathered + rank() * slot_bytes;
-  TC_RETURN_IF_ERROR(device.Memcpy(
-      own, outgoing, static_cast<int64_t>(mine.size()), Direction::kToDevice));
-  TC_RETURN_IF_ERROR(comm_->Launch(call, {{.kind = Transfer::Kind::kAllGather,
-                                           .bytes = slot_bytes,
-                                           .src = own,
-                                           .dst = gathered}}));
+  Transfer transfer = {
+      Transfer::Kind::kAllGather, DType::kU8, 0, slot_bytes, own, gathered};
+  if (size() > kMostRanksOnARing) {
+    std::memset(host, 0, all_bytes);
+    std::memcpy(host + rank() * slot_bytes, outgoing, mine.size());
+    TC_RETURN_IF_ERROR(
+        device.Memcpy(gathered, host, all_bytes, Direction::kToDevice));
+    transfer = {Transfer::Kind::kAllReduce,
+                DType::kU32,
+                0,
+                all_bytes,
+                gathered,
+                gathered};
+  } else {
+    TC_RETURN_IF_ERROR(device.Memcpy(own, outgoing,
+                                     static_cast<int64_t>(mine.size()),
+                                     Direction::kToDevice));
+  }
+  TC_RETURN_IF_ERROR(comm_->Launch(call, {transfer}));
   TC_RETURN_IF_ERROR(
       device.Memcpy(host, gathered, all_bytes, Direction::kToHost));
   return comm_->Await(call);

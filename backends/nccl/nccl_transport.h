@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -27,6 +28,10 @@ class NcclTransport final : public Transport {
   int size() const override { return comm_->size(); }
   int world_rank() const override { return world_rank_; }
   TransportTraits traits() const override;
+  std::vector<int> nodes() const override {
+    return control_ != nullptr && comm_->nodes().empty() ? control_->nodes()
+                                                         : comm_->nodes();
+  }
 
   absl::Status ExchangeSlots(const CallInfo& call, Bytes mine, size_t capacity,
                              absl::Span<Bytes> all) override;

@@ -59,6 +59,10 @@ struct NcclOptions {
   // ncclConfig_t::maxCTAs: the most thread blocks, and so channels, that NCCL
   // uses. Its buffers grow with those. Zero leaves the choice to NCCL.
   int max_ctas = 0;
+
+  // Gives each dtype of a result a block of its own, as PyTorch needs to save
+  // views of its memory. It can cost a launch. All ranks must set it alike.
+  bool one_dtype_per_block = false;
 };
 
 }  // namespace treecomm

@@ -6,6 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "treecomm/backends/launched_process.h"
 #include "treecomm/backends/nccl/nccl_transport.h"
 #include "treecomm/backends/shm/neighbours.h"
 #include "treecomm/core/base/status_macros.h"
@@ -140,7 +141,7 @@ absl::StatusOr<std::shared_ptr<WatchedComm>> JoinLaunched(
               });
 }
 
-absl::StatusOr<std::unique_ptr<Transport>> OpenSharedControl(
+absl::StatusOr<std::unique_ptr<Transport>> OpenHostControl(
     const std::shared_ptr<WatchedComm>& comm, absl::Duration timeout) {
   const char* const variable = std::getenv("TREECOMM_SHM");
   const std::string_view choice =
@@ -150,8 +151,13 @@ absl::StatusOr<std::unique_ptr<Transport>> OpenSharedControl(
         absl::StrCat("TREECOMM_SHM is '", choice, "', but must be 0 or 1"));
   }
   NcclTransport over_nccl(comm, comm->rank());
-  return shm::JoinIfAllAreNeighbours(over_nccl, choice != "0",
-                                     StartCall(timeout));
+  std::vector<int> nodes;
+  TC_ASSIGN_OR_RETURN(std::unique_ptr<Transport> shared,
+                      shm::JoinIfAllAreNeighbours(over_nccl, choice != "0",
+                                                  StartCall(timeout), nodes));
+  comm->set_nodes(std::move(nodes));
+  if (shared != nullptr || open_mpi_control == nullptr) return shared;
+  return open_mpi_control(comm->rank(), comm->size(), timeout);
 }
 
 absl::StatusOr<Communicator> MakeCommunicator(

@@ -49,8 +49,9 @@ absl::StatusOr<std::shared_ptr<WatchedComm>> JoinLaunched(
     LaunchedRank self, const NcclOptions& options);
 
 // Every rank calls it. A control plane in shared memory if all are on one
-// machine, and none has TREECOMM_SHM=0. Otherwise null.
-absl::StatusOr<std::unique_ptr<Transport>> OpenSharedControl(
+// machine, and none has TREECOMM_SHM=0; else over MPI if the program links
+// //backends/mpi:control; else null.
+absl::StatusOr<std::unique_ptr<Transport>> OpenHostControl(
     const std::shared_ptr<WatchedComm>& comm, absl::Duration timeout);
 
 // `control` may be null.

@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "gtest/gtest.h"
+#include "treecomm/backends/launched_process.h"
 #include "treecomm/backends/nccl/gpu_worlds.h"
 #include "treecomm/backends/nccl/launcher.h"
 #include "treecomm/backends/nccl/nccl_backend.h"
@@ -279,12 +280,53 @@ TEST_F(Start, FromTheEnvironment) {
     if (rank == 0) return Use(CreateNcclCommunicator(options), 0, 3);
     TC_ASSIGN_OR_RETURN(auto joined, JoinLaunched(Launched(1, 2), options));
     TC_ASSIGN_OR_RETURN(auto control,
-                        OpenSharedControl(joined, absl::Minutes(1)));
+                        OpenHostControl(joined, absl::Minutes(1)));
     return Use(MakeCommunicator(std::move(joined), {}, std::move(control)), 1,
                1);
   });
   unsetenv("RANK");
   EXPECT_TRUE(std::filesystem::is_empty(folder_));
+}
+
+TEST_F(Start, RanksThatShareNoMemoryAgreeOverMpiIfItIsLinked) {
+  static thread_local std::unique_ptr<Transport> like_mpi;
+  open_mpi_control =
+      [](int, int,
+         absl::Duration) -> absl::StatusOr<std::unique_ptr<Transport>> {
+    return std::move(like_mpi);
+  };
+  setenv("TREECOMM_SHM", "0", 1);
+  EXPECT_OK(Launch(2, [&](BareRank& host) -> absl::Status {
+    const Transport* const offered = host.transport.get();
+    like_mpi = std::move(host.transport);
+    TC_ASSIGN_OR_RETURN(auto joined,
+                        JoinLaunched(Launched(offered->rank(), 2), {}));
+    TC_ASSIGN_OR_RETURN(auto control,
+                        OpenHostControl(joined, absl::Minutes(1)));
+    EXPECT_EQ(control.get(), offered);
+    return absl::OkStatus();
+  }));
+  unsetenv("TREECOMM_SHM");
+  open_mpi_control = nullptr;
+}
+
+TEST(ExitDeathTest, ACommunicatorThatOutlivesNcclsExitHandlersLeavesItAlone) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  static NcclStandIn* gpus = nullptr;
+  static Communicator* global = nullptr;
+  const auto run = [] {
+    std::atexit([] {
+      delete global;
+      auto calls = gpus->counters(0).calls;
+      std::_Exit(calls["ncclCommFinalize"] + calls["ncclCommAbort"] == 0 ? 7
+                                                                         : 1);
+    });
+    gpus = new NcclStandIn({.gpus = 1});
+    const auto share = [](absl::Span<std::byte>) { return absl::OkStatus(); };
+    global = new Communicator(CreateNcclCommunicator(0, 1, share).value());
+    std::exit(0);
+  };
+  EXPECT_EXIT(run(), testing::ExitedWithCode(7), "");
 }
 
 TEST_F(Start, ThroughAFileIgnoresACrashedJobs) {

@@ -115,6 +115,9 @@ class NcclApi {
   // May set `*comm` even if it fails. `max_ctas` is as in NcclOptions.
   virtual absl::Status InitRank(const UniqueId& id, int rank, int size,
                                 int max_ctas, Comm* comm) = 0;
+  // One with NCCL's defaults, whose calls block. For the benchmarks' baseline.
+  virtual absl::Status InitBlockingRank(const UniqueId& id, int rank, int size,
+                                        Comm* comm) = 0;
   // `*child` is set later, by another thread, and may be set even if the split
   // fails. It blocks if `parent` is a blocking communicator. Every rank needs a
   // colour: with NCCL_SPLIT_NOCOLOR, a split that fails crashes NCCL 2.28.9.

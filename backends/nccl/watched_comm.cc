@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cstdlib>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -16,6 +17,10 @@ namespace treecomm::internal::gpu {
 namespace {
 
 constexpr std::chrono::milliseconds kWatchPeriod(250);
+
+// Once this is set, NCCL and CUDA may have run their exit handlers, and are
+// left alone.
+std::atomic<bool> exiting = false;
 
 Comm LoadHandle(Comm& written_by_nccl) {
   return __atomic_load_n(&written_by_nccl, __ATOMIC_ACQUIRE);
@@ -99,15 +104,29 @@ class WatchedComm::State {
     vendor.cuda->RelaxCapture();
     while (Sleep()) {
       const std::unique_lock lock(calls, std::try_to_lock);
-      if (!lock.owns_lock() || handle == nullptr) continue;
+      if (!lock.owns_lock() || handle == nullptr || exiting) continue;
       if (absl::Status found = Check(); !found.ok()) Fail(found).IgnoreError();
     }
-    {
-      const std::lock_guard lock(calls);
+    if (const std::lock_guard lock(calls); !exiting) {
       if (handle != nullptr) TearDown();
+      handle = nullptr;
       pending.Close();
     }
     Enter(Phase::kClosed);
+  }
+
+  // Gives enqueued work time to finish, and waits for the watchdog to leave
+  // NCCL.
+  void Settle(Deadline deadline) {
+    const GpuScope scope(*vendor.cuda, gpu_);
+    for (int64_t attempt = 0; !deadline.Passed(); ++attempt) {
+      if (const std::unique_lock lock(calls, std::try_to_lock);
+          lock.owns_lock() &&
+          (handle == nullptr || !Check().ok() || pending.empty())) {
+        return;
+      }
+      vendor.cuda->Pause(Awaited::kGpu, attempt);
+    }
   }
 
   // The rest needs `calls`.
@@ -207,6 +226,21 @@ struct WatchedComm::Family {
   std::vector<std::weak_ptr<State>> members ABSL_GUARDED_BY(mutex);
 };
 
+// After NCCL has started, so that this handler runs before its and CUDA's.
+void WatchedComm::SettleAtExit(const std::shared_ptr<State>& state) {
+  static Family* const all = new Family();
+  all->Add(state);
+  [[maybe_unused]] static const int kOnce = std::atexit([] {
+    exiting = true;
+    const MutexLock lock(all->mutex);
+    for (const std::weak_ptr<State>& member : all->members) {
+      if (const auto open = member.lock()) {
+        open->Settle(Deadline::After(open->vendor.close_patience));
+      }
+    }
+  });
+}
+
 WatchedComm::WatchedComm(std::shared_ptr<GpuDevice> device, int rank, int size)
     : device_(std::move(device)),
       rank_(rank),
@@ -260,6 +294,7 @@ absl::Status WatchedComm::Init(const CallInfo& call, const UniqueId& id) {
     TC_RETURN_IF_ERROR(state.vendor.nccl->InitRank(
         id, rank_, size_, device_->max_ctas(), &state.handle));
     TC_RETURN_IF_ERROR(state.AwaitReady(call, {}, state.handle));
+    SettleAtExit(state_);
     return state.pending.Open();
   });
 }
@@ -275,6 +310,7 @@ absl::Status WatchedComm::Duplicate(const CallInfo& call, Comm foreign) {
     // Only the owner of `foreign` can stop the split, which may still write.
     if (state.handle == nullptr) absl::IgnoreLeak(result.release());
     TC_RETURN_IF_ERROR(split);
+    SettleAtExit(state_);
     return state.pending.Open();
   });
 }
@@ -299,12 +335,19 @@ absl::StatusOr<std::shared_ptr<WatchedComm>> WatchedComm::Split(
 
   auto child = std::make_shared<WatchedComm>(device_, key,
                                              static_cast<int>(group.size()));
+  std::vector<int> lowest(nodes_.size(), -1);  // By node.
+  for (int rank = 0; !nodes_.empty() && rank < std::ssize(group); ++rank) {
+    int& first = lowest[nodes_[group[rank]]];
+    if (first < 0) first = rank;
+    child->nodes_.push_back(first);
+  }
   child->family_ = family_;
   family_->Add(child->state_);
   State& state = *child->state_;
   const absl::Status opened = child->Exclusively([&] {
     state.handle = std::exchange(handle, nullptr);
     TC_RETURN_IF_ERROR(state.AwaitReady(call, {}, state.handle));
+    SettleAtExit(child->state_);
     return state.pending.Open();
   });
   if (handle != nullptr) state.vendor.nccl->Abort(handle);

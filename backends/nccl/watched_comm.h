@@ -13,6 +13,8 @@
 #include <functional>
 #include <memory>
 #include <thread>
+#include <utility>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -45,6 +47,10 @@ class WatchedComm {
   int size() const { return size_; }
   const std::shared_ptr<GpuDevice>& device() const { return device_; }
 
+  // As in Transport. A split gets its part of them.
+  const std::vector<int>& nodes() const { return nodes_; }
+  void set_nodes(std::vector<int> nodes) { nodes_ = std::move(nodes); }
+
   // Enqueues one group. It can be captured, and never allocates.
   absl::Status Launch(const CallInfo& call, absl::Span<const Transfer> batch);
   // Waits for everything on the stream.
@@ -68,6 +74,8 @@ class WatchedComm {
   class State;
   struct Family;
 
+  static void SettleAtExit(const std::shared_ptr<State>& state);
+
   // Runs `calls` on NCCL, alone and with the GPU current. After a failure it
   // waits for the abort, so that NCCL's thread enqueues nothing afterwards.
   absl::Status Exclusively(absl::FunctionRef<absl::Status()> calls);
@@ -77,6 +85,7 @@ class WatchedComm {
   const int size_;
   const std::shared_ptr<State> state_;  // Shared with the watchdog.
   std::shared_ptr<Family> family_;
+  std::vector<int> nodes_;
   std::thread watchdog_;
 };
 

@@ -1,5 +1,6 @@
 #include "treecomm/backends/nccl/work_queue.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/debugging/leak_check.h"
@@ -214,6 +215,13 @@ absl::Status WorkQueue::Synchronize(absl::FunctionRef<absl::Status()> check) {
   // The last spare event is the latest that was passed, so this never blocks.
   return spare_events_.empty() ? absl::OkStatus()
                                : cuda_->SynchronizeEvent(spare_events_.back());
+}
+
+bool WorkQueue::HoldsMemory() {
+  const MutexLock lock(fence_mutex_);
+  return !unfenced_.empty() ||
+         std::ranges::any_of(
+             fences_, [](const Fence& fence) { return !fence.memory.empty(); });
 }
 
 void WorkQueue::Retain(std::shared_ptr<const void> memory) {

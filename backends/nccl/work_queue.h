@@ -55,6 +55,7 @@ class WorkQueue {
 
   // Holds `memory` until all that was submitted is done. Does not call CUDA.
   void Retain(std::shared_ptr<const void> memory);
+  bool HoldsMemory();
   // Lets go of what is no longer needed. Never waits.
   void Tidy();
 

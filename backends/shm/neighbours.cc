@@ -182,7 +182,8 @@ absl::StatusOr<Neighbours> FindNeighbours(p2p::Channel& channel,
 }
 
 absl::StatusOr<std::unique_ptr<Transport>> JoinIfAllAreNeighbours(
-    Transport& other, bool willing, const CallInfo& call) {
+    Transport& other, bool willing, const CallInfo& call,
+    std::vector<int>& nodes) {
   const auto exchange = [&](Group::Bytes mine, absl::Span<Group::Bytes> all) {
     return other.ExchangeSlots(call, mine, Group::kSlotBytes, all);
   };
@@ -191,6 +192,7 @@ absl::StatusOr<std::unique_ptr<Transport>> JoinIfAllAreNeighbours(
       Neighbours found,
       Find({other.rank(), other.size(), call.deadline, exchange, check_open},
            willing ? std::optional(0) : std::nullopt));
+  nodes = found.nodes;
   if (std::ranges::count(found.nodes, 0) < other.size()) return nullptr;
   return p2p::CreateTransport(
       "shm", CreateChannel(std::move(found.node), std::move(found.endpoint)));

@@ -36,9 +36,11 @@ absl::StatusOr<Neighbours> FindNeighbours(p2p::Channel& channel,
                                           const Deadline& deadline);
 
 // The same among the ranks of `other`, in slots of a capacity of their own.
-// Gives a transport if all of them are neighbours, and otherwise null.
+// Gives a transport if all of them are neighbours, and otherwise null. Sets
+// `nodes` either way.
 absl::StatusOr<std::unique_ptr<Transport>> JoinIfAllAreNeighbours(
-    Transport& other, bool willing, const CallInfo& call);
+    Transport& other, bool willing, const CallInfo& call,
+    std::vector<int>& nodes);
 
 }  // namespace treecomm::internal::shm
 

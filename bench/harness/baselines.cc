@@ -169,6 +169,8 @@ absl::StatusOr<Baselines> CreateBaselines(Communicator& comm, const Job& job) {
   Baselines baselines;
   if (comm.backend() == "mpi") {
     TC_ASSIGN_OR_RETURN(baselines.backend, CreateMpiFlat(comm.size(), extent));
+  } else if (comm.backend() == "nccl") {
+    TC_ASSIGN_OR_RETURN(baselines.backend, CreateNcclFlat(comm));
   } else {
     baselines.backend = CreateTransportFlat(comm);
   }

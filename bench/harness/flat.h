@@ -8,10 +8,12 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "treecomm/core/backend/transport.h"
 #include "treecomm/core/treecomm.h"
 
 namespace treecomm::bench {
@@ -43,9 +45,17 @@ class Flat {
                                std::byte* dst) = 0;
 };
 
-// On the communicator's bare Transport: a memcpy between threads, or NCCL's
-// call.
-std::unique_ptr<Flat> CreateTransportFlat(Communicator& comm);
+// Makes the bare call of a batch, which is not empty.
+using BindBatch = std::function<Action(std::vector<Transfer>)>;
+
+// Each collective as one batch of the transfers that the communicator's
+// transport has. They go to that transport, unless there is a `bind`.
+std::unique_ptr<Flat> CreateTransportFlat(Communicator& comm,
+                                          BindBatch bind = nullptr);
+
+// On a blocking NCCL communicator of its own, as a program without treecomm has
+// one. All ranks of `comm`, whose backend is NCCL, call this.
+absl::StatusOr<std::unique_ptr<Flat>> CreateNcclFlat(Communicator& comm);
 
 }  // namespace treecomm::bench
 

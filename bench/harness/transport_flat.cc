@@ -18,11 +18,12 @@ using Kind = Transfer::Kind;
 
 class TransportFlat final : public Flat {
  public:
-  TransportFlat(Transport& transport, absl::Duration timeout)
+  TransportFlat(Transport& transport, absl::Duration timeout, BindBatch bind)
       : transport_(transport),
         rank_(transport.rank()),
         size_(transport.size()),
-        timeout_(timeout) {}
+        timeout_(timeout),
+        bind_(std::move(bind)) {}
 
   bool CanSum(DType dtype) const override {
     return (transport_.traits().summable_dtypes >> static_cast<int>(dtype)) & 1;
@@ -74,6 +75,10 @@ class TransportFlat final : public Flat {
 
   Action ReduceScatter(DType dtype, const std::byte* src, Sizes parts,
                        std::byte* dst) override {
+    if (transport_.traits().has_reduce_scatter &&
+        std::ranges::count(parts, parts[0]) == size_) {
+      return Bind({{Kind::kReduceScatter, dtype, 0, parts[0], src, dst}});
+    }
     std::vector<Transfer> batch;
     for (int root = 0; root < size_; src += parts[root++]) {
       batch.push_back({Kind::kReduce, dtype, root, parts[root], src,
@@ -93,6 +98,7 @@ class TransportFlat final : public Flat {
 
   Action Bind(std::vector<Transfer> batch) {
     std::erase_if(batch, [](const Transfer& one) { return one.bytes == 0; });
+    if (bind_ != nullptr && !batch.empty()) return bind_(std::move(batch));
     // One deadline for all calls spares each a look at the clock.
     return [&transport = transport_, batch = std::move(batch),
             call = CallInfo{.operation = "Baseline",
@@ -105,15 +111,16 @@ class TransportFlat final : public Flat {
   const int rank_;
   const int size_;
   const absl::Duration timeout_;
+  const BindBatch bind_;
 };
 
 }  // namespace
 
-std::unique_ptr<Flat> CreateTransportFlat(Communicator& comm) {
+std::unique_ptr<Flat> CreateTransportFlat(Communicator& comm, BindBatch bind) {
   return std::make_unique<TransportFlat>(
       internal::CommunicatorAccess::state(comm)
           ->resources.transport.unguarded(),
-      comm.options().timeout);
+      comm.options().timeout, std::move(bind));
 }
 
 }  // namespace treecomm::bench

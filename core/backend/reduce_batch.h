@@ -49,6 +49,10 @@ struct Reduction {
   uint32_t num_sources;
   DType dtype;  // Of the sources; CanReduce(dtype, op) holds.
   ReduceOp op;
+  // Of `dst`. Only AddConverting makes it differ.
+  DType result = ReducedDType(dtype, op);
+
+  bool converts() const { return result != ReducedDType(dtype, op); }
 };
 
 class ReduceBatch {
@@ -61,6 +65,16 @@ class ReduceBatch {
                            static_cast<uint32_t>(sources_.size()),
                            static_cast<uint32_t>(sources.size()), dtype, op});
     sources_.insert(sources_.end(), sources.begin(), sources.end());
+  }
+
+  // `result` may differ from the usual one at the two ends of a sum that
+  // travels in f32: f32 for a sum of f16 or bf16, and one of those for a mean
+  // of f32.
+  void AddConverting(DType dtype, ReduceOp op, DType result, int64_t count,
+                     absl::Span<const ReduceSource> sources, std::byte* dst,
+                     double divisor = 1) {
+    Add(dtype, op, count, sources, dst, divisor);
+    if (count > 0) reductions_.back().result = result;
   }
 
   bool empty() const { return reductions_.empty(); }

@@ -68,6 +68,8 @@ struct Transfer {
     kAllReduce,
     // The same sum on rank `peer` alone. The others' `dst` is null.
     kReduce,
+    // The sum of every rank's `src + r * bytes` into `dst` on each rank r.
+    kReduceScatter,
   };
 
   Kind kind = Kind::kSend;
@@ -103,7 +105,7 @@ struct TransportTraits {
   std::string_view name = {};  // Of static lifetime.
   // A piece of this size is a message of its own. Smaller ones are packed.
   int64_t direct_bytes = int64_t{64} << 10;
-  // Bit d is set if kAllReduce and kReduce can sum the DType of number d.
+  // Bit d is set if the transport can sum the DType of number d.
   uint32_t summable_dtypes = 0;
   // Whether one kAllGather beats a kBroadcast from each rank. If not, the
   // transport is given none.
@@ -114,6 +116,18 @@ struct TransportTraits {
   // Whether Enqueue takes transfers with `scattered`, and with `averages`.
   bool takes_scattered = false;
   bool can_average = false;
+  // Whether Enqueue takes kReduceScatter.
+  bool has_reduce_scatter = false;
+  // Whether each transfer has a high cost of its own, and needs no memory in
+  // proportion to its size. Contiguous tensors then travel uncut, cuts keep to
+  // 16 bytes, and small ragged parts are padded into one kAllGather.
+  bool wants_few_transfers = false;
+  // Whether reductions should go by levels, the first within nodes. The Device
+  // must then run the reductions of ReduceBatch::AddConverting.
+  bool reduces_by_levels = false;
+  // Whether the tensors of a result that differ in dtype get separate blocks.
+  // Only for a Device that is not the host.
+  bool one_dtype_per_block = false;
 };
 
 class Transport {

@@ -47,6 +47,7 @@ class CallContext {
         operation_(operation),
         mode_(mode),
         observed_(resources.trace != nullptr || !resources.location.is_host()),
+        uncut_(resources.topology.traits.wants_few_transfers && !unchecked()),
         info_{OperationName(operation, prepares()), 0, site} {}
 
   const Topology& topology() const { return resources_.topology; }
@@ -60,6 +61,12 @@ class CallContext {
   bool unchecked() const { return mode_ == CallMode::kUnchecked; }
   bool prepares() const { return mode_ == CallMode::kPrepares; }
   CallInfo& info() { return info_; }
+
+  // Whether large tensors travel whole, since none can need staging. Before the
+  // agreement it speaks of the trees that this rank has noted, and after it of
+  // those of all ranks.
+  bool uncut() const { return uncut_; }
+  void ForbidUncut() { uncut_ = false; }
 
   // InvalidArgument unless `rank` is one of the communicator's.
   absl::Status CheckRank(std::string_view role, int rank) const {
@@ -114,6 +121,7 @@ class CallContext {
   const Operation operation_;
   const CallMode mode_;
   const bool observed_;  // By a trace, or perhaps by a GPU's profiler.
+  bool uncut_;
   CallInfo info_;
 };
 

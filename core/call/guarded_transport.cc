@@ -56,7 +56,10 @@ Stats GuardedTransport::Tally(absl::Span<const Transfer> batch) const {
           transfer.kind == Transfer::Kind::kSend || transfer.peer == rank_;
       (sends ? tally.bytes_sent : tally.bytes_received) += transfer.bytes;
     }
-    if (transfer.src != nullptr) tally.bytes_sent += transfer.bytes;
+    const bool to_all = transfer.kind == Transfer::Kind::kReduceScatter;
+    if (transfer.src != nullptr) {
+      tally.bytes_sent += transfer.bytes * (to_all ? size_ : 1);
+    }
     if (transfer.dst == nullptr) continue;
     const bool from_all = transfer.kind == Transfer::Kind::kAllGather;
     tally.bytes_received += transfer.bytes * (from_all ? size_ - 1 : 1);
@@ -88,9 +91,13 @@ absl::Status GuardedTransport::ExchangeOnHost(
 }
 
 absl::Status GuardedTransport::Enqueue(const CallInfo& call,
-                                       absl::Span<const Transfer> batch) {
+                                       absl::Span<const Transfer> batch,
+                                       const Stats& less_padding) {
   TC_RETURN_IF_ERROR(CheckOpen());
-  Count(Tally(batch));
+  Stats tally = Tally(batch);
+  tally.bytes_sent += less_padding.bytes_sent;
+  tally.bytes_received += less_padding.bytes_received;
+  Count(tally);
   return Check(transport_->Enqueue(call, batch));
 }
 

@@ -50,7 +50,9 @@ class GuardedTransport {
                               std::shared_ptr<const void> memory,
                               bool counted = true);
   // After a failure the caller gives the batch's memory to Abandon.
-  absl::Status Enqueue(const CallInfo& call, absl::Span<const Transfer> batch);
+  // `less_padding` takes the bytes that are not payload out of the counters.
+  absl::Status Enqueue(const CallInfo& call, absl::Span<const Transfer> batch,
+                       const Stats& less_padding = {});
   absl::Status Synchronize(const CallInfo& call);
   absl::StatusOr<std::unique_ptr<Transport>> Split(
       const CallInfo& call, absl::Span<const int> members);

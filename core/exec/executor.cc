@@ -150,7 +150,10 @@ class Executor::Pass {
     int64_t most = 0;
     for (const Round& round : bound_.plan->rounds) {
       int64_t staged = AlignUp(bound_.plan->scratch_bytes, kPackAlignment);
+      const Message* before = nullptr;
       for (const Message& message : round.messages) {
+        const Message* const last = std::exchange(before, &message);
+        if (last != nullptr && message.Repeats(*last)) continue;
         const bool may_scatter =
             takes_scattered_ && message.kind <= Transfer::Kind::kBroadcast;
         PlaceOperand(message.src, message.dtype, staged, may_scatter);
@@ -160,7 +163,7 @@ class Executor::Pass {
         for (const FoldSource& source : SourcesOf(fold)) {
           PlaceOperand(source.operand, fold.dtype, staged);
         }
-        PlaceOperand(fold.dst, ReducedDType(fold.dtype, fold.op), staged);
+        PlaceOperand(fold.dst, fold.result, staged);
       }
       most = std::max(most, staged);
     }
@@ -226,7 +229,7 @@ class Executor::Pass {
   // Gives a mean's sources their weights, and returns its divisor.
   double Weigh(const Fold& fold) {
     std::vector<ReduceSource>& sources = e_.sources_;
-    if (bound_.weights.empty()) {
+    if (bound_.weights.empty() || fold.divisor != 0) {
       for (ReduceSource& source : sources) source.weight = fold.factor;
       return fold.divisor != 0 ? fold.divisor
                                : static_cast<double>(sources.size());
@@ -245,8 +248,8 @@ class Executor::Pass {
     const double divisor = fold.op == ReduceOp::kMean ? Weigh(fold) : 1;
     std::byte* const dst = Bind(fold.dst, false, e_.last_);
     if (takes_scattered_ && FoldOnArrival(fold, dst, divisor)) return;
-    e_.reductions_.Add(fold.dtype, fold.op, fold.count, e_.sources_, dst,
-                       divisor);
+    e_.reductions_.AddConverting(fold.dtype, fold.op, fold.result, fold.count,
+                                 e_.sources_, dst, divisor);
   }
 
   // The receive of just these bytes of scratch, or null. Folds and receives
@@ -267,7 +270,10 @@ class Executor::Pass {
 
   // Leaves the fold to a receive, if it has two sources: that and an input.
   bool FoldOnArrival(const Fold& fold, std::byte* dst, double divisor) {
-    if (fold.num_sources != 2 || e_.sources_.size() != 2) return false;
+    if (fold.num_sources != 2 || e_.sources_.size() != 2 ||
+        fold.result != ReducedDType(fold.dtype, fold.op)) {
+      return false;
+    }
     const auto space_of = [&](int source) {
       return bound_.plan->pieces[SourcesOf(fold)[source].operand.first].space;
     };
@@ -320,12 +326,22 @@ class Executor::Pass {
     e_.scattered_.Clear();
     e_.folding_.Clear();
     next_transfer_ = 0;
-    for (const Message& message : round.messages) AddTransfer(message);
+    for (size_t i = 0; i < round.messages.size(); ++i) {
+      const Message& message = round.messages[i];
+      if (i > 0 && message.Repeats(round.messages[i - 1])) {
+        e_.transfers_.emplace_back(Transfer(e_.transfers_.back())).peer =
+            message.peer;
+      } else {
+        AddTransfer(message);
+      }
+    }
     for (const Fold& fold : round.folds) AddFold(fold);
     // They often read the rows that packing reads, and share its launch.
     if (with_moves) AddMoves(e_.before_);
     TC_RETURN_IF_ERROR(Emit("pack", e_.before_));
-    TC_RETURN_IF_ERROR(EmitTransfers());
+    TC_RETURN_IF_ERROR(
+        EmitTransfers({.bytes_sent = -round.padding_sent,
+                       .bytes_received = -round.padding_received}));
     TC_RETURN_IF_ERROR(Emit("unpack", e_.after_));
     TC_RETURN_IF_ERROR(Emit("reduce", e_.reductions_));
     return Emit("unpack", e_.last_);
@@ -353,17 +369,18 @@ class Executor::Pass {
     return call_.Fatal(call_.device().Run(batch));
   }
 
-  absl::Status EmitTransfers() {
+  absl::Status EmitTransfers(const Stats& less_padding) {
     if (e_.transfers_.empty()) return absl::OkStatus();
     if (recording_ != nullptr) {
-      recording_->steps.push_back({"move", nullptr, e_.transfers_});
+      recording_->steps.push_back(
+          {"move", nullptr, e_.transfers_, less_padding});
       recording_->scattered.splice(recording_->scattered.end(),
                                    e_.scattered_.used);
       recording_->folding.splice(recording_->folding.end(), e_.folding_.used);
       return absl::OkStatus();
     }
     const CallContext::Phase span(call_, "move");
-    return call_.transport().Enqueue(call_.info(), e_.transfers_);
+    return call_.transport().Enqueue(call_.info(), e_.transfers_, less_padding);
   }
 
   void CollectOwners(absl::Span<const BoundPlan> plans, Owners& owners) const {
@@ -374,15 +391,19 @@ class Executor::Pass {
                            !owner.owner_before(owners.back());
       if (!repeats) owners.push_back(owner);
     };
+    // A stream can reuse what this call allocated as soon as that is dropped.
+    // Holding it would pile up results while the host runs ahead.
+    const bool all = recording_ != nullptr || call_.transport().closed();
     for (const BoundPlan& bound : plans) {
-      for (TensorTable table : {bound.inputs, bound.outputs}) {
+      const TensorTable outputs =
+          all || !bound.has_new_outputs ? bound.outputs : TensorTable();
+      for (TensorTable table : {bound.inputs, outputs}) {
         for (const Tensor* tensor : table) {
           if (tensor != nullptr) add(tensor->owner());
         }
       }
     }
-    // A stream can reuse this as soon as it is dropped.
-    if (recording_ != nullptr || call_.transport().closed()) add(staging_);
+    if (all) add(staging_);
   }
 
   Executor& e_;
@@ -424,7 +445,8 @@ absl::Status Recording::Run(CallContext& call) const {
     absl::Status status =
         step.batch != nullptr
             ? call.transport().Check(step.batch->Run())
-            : call.transport().Enqueue(call.info(), step.transfers);
+            : call.transport().Enqueue(call.info(), step.transfers,
+                                       step.less_padding);
     if (!status.ok()) {
       call.transport().Abandon(owners);
       return status;

@@ -31,6 +31,8 @@ struct BoundPlan {
   TensorTable outputs;
   // Each rank's weight in a mean. Empty if all are 1.
   absl::Span<const double> weights = {};
+  // Whether each output is an input too, or memory that this call allocated.
+  bool has_new_outputs = false;
 };
 
 // References that keep memory alive.
@@ -43,6 +45,7 @@ struct Recording {
     std::string_view phase;
     std::unique_ptr<PreparedBatch> batch;
     std::vector<Transfer> transfers;
+    Stats less_padding = {};
   };
 
   // Never allocates, except that the small buffers of scattered transfers may

@@ -3,6 +3,9 @@
 #ifndef TREECOMM_CORE_EXEC_MEMORY_H_
 #define TREECOMM_CORE_EXEC_MEMORY_H_
 
+#include <bit>
+#include <cstdint>
+
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "treecomm/core/call/call_context.h"
@@ -10,7 +13,17 @@
 
 namespace treecomm::internal {
 
-// Gives the specs of `tree` one new block between them. Other tensors stay.
+// Bit d is set if the tree has a tensor of the DType of number d.
+uint32_t DTypesOf(const Tree& tree);
+
+// Whether the transport's traits keep the tree's tensors from sharing a block.
+inline bool NeedsSeveralBlocks(const CallContext& call, const Tree& tree) {
+  return call.topology().traits.one_dtype_per_block &&
+         std::popcount(DTypesOf(tree)) > 1;
+}
+
+// Gives the specs of `tree` one new block between them, or one for each dtype.
+// Other tensors stay.
 absl::Status AllocateSpecs(CallContext& call, Tree& tree);
 
 // The tree with its host tensors on the device. Others stay as they are.

@@ -35,8 +35,8 @@ const Tree& Work::AddResult(Schema schema) {
   return results_.emplace_back(std::move(schema));
 }
 
-const Tree& Work::AddAllocatedResult(Tree tree) {
-  if (!has_outs()) return results_.emplace_back(std::move(tree));
+const Tree& Work::AddAllocatedResult(Tree tree, bool copy) {
+  if (!has_outs() && !copy) return results_.emplace_back(std::move(tree));
   return AddLocalResult(temporaries_.emplace_back(std::move(tree)), true);
 }
 
@@ -99,6 +99,37 @@ Pieces Work::Write(const Tree& tree) {
   return AppendWhole(Space::kOutput, tree, exchange_.outputs);
 }
 
+absl::StatusOr<Pieces> Work::AllocateSideBySide(
+    CallContext& call, absl::Span<const Pieces> pieces) {
+  Pieces joined;
+  for (size_t i = 0; i < pieces[call.rank()].size(); ++i) {
+    const Piece& own = pieces[call.rank()][i];
+    if (own.bytes < call.topology().traits.direct_bytes) {
+      joined.push_back(Piece::Padding(own.bytes));
+      continue;
+    }
+    // If this rank's result shares its input, its own place is only a filler.
+    const Tensor& result = *inputs()[own.tensor];
+    if (result.location().kind == Location::Kind::kNowhere) {
+      outputs().push_back(&result);
+      joined.push_back(
+          WholePieces(Space::kOutput, outputs(), outputs().size() - 1, 1)[0]);
+    } else {
+      joined.push_back(
+          Write(temporaries_.emplace_back(TensorAccess::SpecOf(result)))[0]);
+    }
+    TC_ASSIGN_OR_RETURN(const Buffer block,
+                        call.Allocate(own.bytes * call.size()));
+    for (int rank = 0; rank < call.size(); ++rank) {
+      const Piece& place = rank == call.rank() ? joined[i] : pieces[rank][i];
+      TensorAccess::Bind(const_cast<Tensor&>(*outputs()[place.tensor]),
+                         block.get() + rank * own.bytes, call.location(),
+                         block);
+    }
+  }
+  return joined;
+}
+
 void Work::AddCachedPlan(const Plan& plan) {
   has_steps_ = true;
   if (!plan.empty()) cached_plans_.push_back(&plan);
@@ -131,10 +162,12 @@ absl::Status Work::Run(CallContext& call, Executor& executor,
     absl::InlinedVector<BoundPlan, 6> plans;
     for (const Step* step : {&set_aside_, &copies_, &exchange_}) {
       if (step->plan.empty()) continue;
-      plans.push_back({&step->plan, step->inputs, step->outputs, weights_});
+      plans.push_back(
+          {&step->plan, step->inputs, step->outputs, weights_, !has_outs()});
     }
     for (const Plan* plan : cached_plans_) {
-      plans.push_back({plan, exchange_.inputs, exchange_.outputs, weights_});
+      plans.push_back(
+          {plan, exchange_.inputs, exchange_.outputs, weights_, !has_outs()});
     }
     if (!plans.empty()) status = executor.Run(call, plans, recording);
   }

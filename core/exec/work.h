@@ -42,8 +42,9 @@ class Work {
   // One that the plans fill. Tensors that are not specs keep their memory,
   // unless there is an `out`.
   const Tree& AddResult(Schema schema);
-  // One that has contiguous memory. An `out` gets a copy of what that holds.
-  const Tree& AddAllocatedResult(Tree tree);
+  // One that has contiguous memory. An `out` gets a copy of what that holds, as
+  // does new memory with `copy`.
+  const Tree& AddAllocatedResult(Tree tree, bool copy = false);
   // One with the elements of `source`, which is on the device. It shares the
   // contiguous tensors, unless `copy` is set or there is an `out`.
   const Tree& AddLocalResult(const Tree& source, bool copy);
@@ -67,6 +68,12 @@ class Work {
   std::vector<const Tensor*>& outputs() { return exchange_.outputs; }
   Pieces Read(const Tree& tree);
   Pieces Write(const Tree& tree);
+
+  // For an all-gather of equal sizes into new results: puts the ranks' copies
+  // of each large tensor side by side, so that one transfer fills them. Returns
+  // the `joined` of PlanAllGather. A failure is fatal.
+  absl::StatusOr<Pieces> AllocateSideBySide(CallContext& call,
+                                            absl::Span<const Pieces> pieces);
 
   // A plan that is made for this call. Cached ones follow it, and must last
   // until the work is run or kept, as must `weights`.

@@ -130,7 +130,7 @@ struct AllToAllOperation {
           "the ranks' largest trees together are past the limit of ",
           kMaxMetadataBytes, " bytes of metadata"));
     }
-    return RoundsFor(most_sent + most_received, call.topology());
+    return RoundsFor(most_sent + most_received, call.topology(), call.uncut());
   }
 
   // The size of the message with a schema, padding included.

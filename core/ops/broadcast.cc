@@ -46,7 +46,7 @@ struct BroadcastOperation {
     const Tree& result = work.results()[0];
     const Pieces pieces = is_root ? work.Read(result) : work.Write(result);
     PlanBroadcast(pieces, options.root,
-                  RoundsFor(TotalBytes(pieces), call.topology()),
+                  RoundsFor(TotalBytes(pieces), call.topology(), call.uncut()),
                   call.topology(), work.plan());
     return absl::OkStatus();
   }

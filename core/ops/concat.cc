@@ -198,6 +198,7 @@ struct ConcatOperation {
     Plan& plan = work.plan();
     std::vector<Pieces> pieces(call.size());
     std::vector<Move> own;
+    bool uncut = call.uncut();
     for (uint32_t i = 0; i < tensor_leaves.size(); ++i) {
       const Tensor& whole = *work.outputs()[i];
       std::vector<Interval> box;
@@ -212,6 +213,11 @@ struct ConcatOperation {
           const int dim = DimOf(part);
           box[dim] = {start, part.ndim() == 0 ? 1 : part.shape()[dim]};
           start += box[dim].size;
+          // Its box is one run of the result only if no dim lies outside it.
+          for (int d = 0; d < dim; ++d) {
+            uncut &= box[d].size == 1 ||
+                     part.num_bytes() < call.topology().traits.direct_bytes;
+          }
           const auto input = static_cast<uint32_t>(work.inputs().size());
           move = {{Space::kInput, input, Piece::kWhole, 0, part.num_bytes()},
                   {Space::kOutput, i, plan.AddBox(box), 0, part.num_bytes()}};
@@ -228,9 +234,11 @@ struct ConcatOperation {
     }
     Pieces places;
     for (const Move& move : own) places.push_back(move.dst);
-    if (!PlanAllGather(pieces, places,
-                       RoundsOfAllGather(pieces, call.topology()),
-                       call.topology(), plan)) {
+    if (!PlanAllGather(
+            pieces, places,
+            RoundsOfAllGather(pieces, call.topology(),
+                              uncut ? InPlace::kLarge : InPlace::kNothing),
+            call.topology(), plan)) {
       std::copy_if(own.begin(), own.end(), std::back_inserter(plan.moves),
                    [](const Move& move) { return move.src.bytes > 0; });
     }

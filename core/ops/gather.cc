@@ -1,12 +1,16 @@
 #include "treecomm/core/ops/gather.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "treecomm/core/base/status_macros.h"
+#include "treecomm/core/exec/memory.h"
+#include "treecomm/core/plan/packing.h"
 #include "treecomm/core/runtime/driver.h"
 #include "treecomm/core/runtime/results.h"
+#include "treecomm/core/tree/tree_access.h"
 
 namespace treecomm {
 namespace internal {
@@ -70,18 +74,50 @@ struct GatherOperation {
       pieces[rank] = mine ? work.Read(result) : work.Write(result);
     }
     if (pieces.empty()) return absl::OkStatus();
-    const Topology& topology = call.topology();
-    if (to_all) {
-      PlanAllGather(pieces, {}, RoundsOfAllGather(pieces, topology), topology,
-                    work.plan());
-      return absl::OkStatus();
-    }
+    if (to_all) return PlanToAll(agreement, pieces, work);
     const RoundSpan rounds = RoundsToRoot(agreement);
     for (int rank = 0; rank < call.size(); ++rank) {
       if (rank == call.rank()) continue;
-      PlanRecv(pieces[rank], rank, rounds, topology, work.plan());
+      PlanRecv(pieces[rank], rank, rounds, call.topology(), work.plan());
     }
     return absl::OkStatus();
+  }
+
+  absl::Status PlanToAll(const Agreement& agreement,
+                         absl::Span<const Pieces> pieces, Work& work) {
+    const Topology& topology = call.topology();
+    InPlace in_place = call.uncut() ? InPlace::kLarge : InPlace::kNothing;
+    const bool allocates = call.uncut() && !agreement.any_out();
+    const std::vector<Tree>& results = work.results();
+    if (allocates && std::ranges::none_of(results, [&](const Tree& result) {
+          return NeedsSeveralBlocks(call, result);
+        })) {
+      in_place = InPlace::kAll;
+    }
+    Pieces joined;
+    if (allocates && FitSideBySide(pieces, results)) {
+      TC_ASSIGN_OR_RETURN(joined, work.AllocateSideBySide(call, pieces));
+    }
+    PlanAllGather(pieces, joined, RoundsOfAllGather(pieces, topology, in_place),
+                  topology, work.plan());
+    return absl::OkStatus();
+  }
+
+  // Whether one all-gather can fill each large tensor, and leave all aligned.
+  bool FitSideBySide(absl::Span<const Pieces> pieces,
+                     absl::Span<const Tree> results) const {
+    const TransportTraits& traits = call.topology().traits;
+    const auto is_aligned = [&](const Piece& piece) {
+      return piece.bytes < traits.direct_bytes ||
+             piece.bytes % kPackAlignment == 0;
+    };
+    const auto has_same_dtypes = [&](const Tree& result) {
+      return IndexOf(result).out_fingerprint ==
+             IndexOf(results[0]).out_fingerprint;
+    };
+    return traits.has_all_gather && call.size() > 1 && HaveEqualSizes(pieces) &&
+           std::ranges::all_of(pieces[0], is_aligned) &&
+           std::ranges::all_of(results, has_same_dtypes);
   }
 
   // For the ranks of a Gather other than its root.
@@ -104,7 +140,7 @@ struct GatherOperation {
       if (agreement.HasPayload(rank) || rank == options.root) continue;
       total += agreement[rank].header.payload_bytes;
     }
-    return RoundsFor(total, call.topology());
+    return RoundsFor(total, call.topology(), call.uncut());
   }
 
   Call& call;

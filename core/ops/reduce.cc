@@ -14,6 +14,7 @@
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "treecomm/core/base/status_macros.h"
+#include "treecomm/core/exec/memory.h"
 #include "treecomm/core/ops/internal/reduce_values.h"
 #include "treecomm/core/ops/internal/reduction_setup.h"
 #include "treecomm/core/ops/internal/tree_union.h"
@@ -113,10 +114,12 @@ struct ReduceOperation {
     TC_ASSIGN_OR_RETURN(const Tree* source, work.OnDevice(call, tree));
     AppendTensors(*source, work.inputs());
     AddResultOfPlan(std::move(result), work);
-    key.low ^= weights.empty() ? 0 : 1;
-    TC_ASSIGN_OR_RETURN(const Plan* plan,
-                        call.Cached<Plan>(key, [&] { return MakePlan(); }));
-    work.AddCachedPlan(*plan);
+    key.low ^= (weights.empty() ? 0 : 1) | (call.uncut() ? 2 : 0);
+    TC_ASSIGN_OR_RETURN(
+        const ReducePlan* plan,
+        call.Cached<ReducePlan>(key, [&] { return MakePlan(); }));
+    work.AddCachedPlan(plan->flat);
+    work.AddCachedPlan(plan->by_levels);
     return absl::OkStatus();
   }
 
@@ -152,7 +155,9 @@ struct ReduceOperation {
       parts[call.rank()] = *source;
       work.inputs() = merged.TensorsOf(call.rank());
       AddResultOfPlan(std::move(result), work);
-      work.plan() = MakePlan();
+      union_plan = std::make_unique<ReducePlan>(MakePlan());
+      work.AddCachedPlan(union_plan->flat);
+      work.AddCachedPlan(union_plan->by_levels);
       return absl::OkStatus();
     }
     std::vector<std::byte> buffers(receives ? stride * call.size() : 0);
@@ -169,30 +174,36 @@ struct ReduceOperation {
     return ReducePayloads(absl::MakeSpan(payloads), std::move(result), work);
   }
 
-  // It has a block of its own, unless a plan can write straight to `out`.
+  // Whether the result's memory is an `out`, or blocks that the work allocates.
+  bool EndsElsewhere() const {
+    return out != nullptr || NeedsSeveralBlocks(call, setup->result.schema());
+  }
+
+  // It has a block of its own, unless a plan can write straight to its end.
   absl::StatusOr<Tree> NewResult() {
-    if (!receives || (out != nullptr && !in_slots))
+    if (!receives || (!in_slots && EndsElsewhere()))
       return setup->result.schema();
     TC_ASSIGN_OR_RETURN(block, call.Allocate(setup->layout.result_bytes));
     return setup->result.Fill(block, call.location());
   }
 
   void AddResultOfPlan(Tree result, Work& work) const {
-    const Tree& added = out != nullptr
+    const Tree& added = EndsElsewhere()
                             ? work.AddResult(std::move(result))
                             : work.AddAllocatedResult(std::move(result));
     if (receives) AppendTensors(added, work.outputs());
   }
 
-  Plan MakePlan() const {
-    return PlanReduction(setup->layout,
-                         {root, setup->backend_dtypes, !weights.empty()},
-                         call.topology());
+  ReducePlan MakePlan() const {
+    return PlanReduction(
+        setup->layout,
+        {root, options.summation, !weights.empty(), call.uncut()},
+        call.topology());
   }
 
   absl::Status ReducePayloads(absl::Span<const std::byte*> payloads,
                               Tree result, Work& work) const {
-    work.AddAllocatedResult(std::move(result));
+    work.AddAllocatedResult(std::move(result), receives && EndsElsewhere());
     if (!receives) return absl::OkStatus();
     return call.state().payload_reducer.Run(call, setup->layout, payloads,
                                             weights, block.get());
@@ -249,9 +260,10 @@ struct ReduceOperation {
   std::string subtree_ops;
   Fingerprint key;  // Of the setup, in the communicator's cache.
   const ReductionSetup* setup = nullptr;
-  std::unique_ptr<ReductionSetup> union_setup;  // Not cached.
-  std::vector<double> weights;                  // By rank. Empty if all are 1.
-  std::vector<Tree> parts;  // Each rank's tree, for a union.
+  std::unique_ptr<ReductionSetup> union_setup;  // These two are not cached.
+  std::unique_ptr<ReducePlan> union_plan;
+  std::vector<double> weights;  // By rank. Empty if all are 1.
+  std::vector<Tree> parts;      // Each rank's tree, for a union.
   Buffer block;
 };
 

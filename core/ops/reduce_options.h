@@ -22,17 +22,6 @@ enum class Missing : uint8_t {
   kSkip,
 };
 
-// Who adds up a tree of more than 64 KiB. Smaller trees, and all that is not a
-// sum or an unweighted mean, are reduced by treecomm in rank order.
-enum class Summation : uint8_t {
-  // The backend may add f32, f64 and integers, in an order of its own.
-  kDefault,
-  // treecomm does, in rank order, so every backend gives the same bits.
-  kDeterministic,
-  // The backend may add f16 and bf16 too, and may round at every step.
-  kFastHalves,
-};
-
 struct ReduceOptions {
   ReduceOp op = ReduceOp::kSum;
   // Other ops for subtrees. The longest path above a leaf decides.

@@ -96,7 +96,8 @@ absl::StatusOr<Result> RunReshard(Communicator& comm, const Tree& tree,
   return RunCollective<Result, ReshardOperation>(
       comm, SpecOf(Operation::kReshard, options, site), tree, src, dst,
       options.global,
-      ResultOptions{options.out, options.copy, /*keeps_strides=*/true});
+      ResultOptions{options.out, options.copy, /*keeps_strides=*/true},
+      options.summation);
 }
 
 }  // namespace

@@ -26,6 +26,7 @@
 #include "treecomm/core/layout/layouts.h"
 #include "treecomm/core/runtime/communicator.h"
 #include "treecomm/core/runtime/prepared.h"
+#include "treecomm/core/tensor/reduce_op.h"
 #include "treecomm/core/tree/tree.h"
 
 namespace treecomm {
@@ -40,6 +41,10 @@ struct ReshardOptions {
   // If false, `global` is needed.
   bool check = true;
   Timeout timeout = {};
+  // For a Partial sum or mean over the whole communicator. By default, the
+  // backend adds only large sums into shards. kAnyOrder lets it add any, and
+  // kFastHalves those of f16 and bf16 too. All else is in the mesh's order.
+  Summation summation = Summation::kDefault;
 };
 
 absl::StatusOr<Tree> Reshard(Communicator& comm, const Tree& tree,

@@ -75,8 +75,11 @@ struct PairOperation {
       return slot.header.has(Header::kHasPayload);
     };
     // The two directions share the staging.
-    const auto rounds = [&](const IncomingSlot& slot) {
-      return RoundsFor(2 * slot.header.payload_bytes, call.topology());
+    const auto rounds = [&](bool of_send) {
+      const IncomingSlot& slot =
+          of_send ? handshake.sent() : handshake.received();
+      return RoundsFor(2 * slot.header.payload_bytes, call.topology(),
+                       handshake.uncut(of_send));
     };
     const bool sends_now = handshake.sends() && !has_payload(handshake.sent());
     const bool sends_later = request.dst && !handshake.sends();
@@ -90,7 +93,7 @@ struct PairOperation {
       if (sends_later) TC_RETURN_IF_ERROR(call.ReadInput(*source));
     }
     if (sends_now) {
-      PlanSend(work.Read(*source), *dst, rounds(handshake.sent()),
+      PlanSend(work.Read(*source), *dst, rounds(/*of_send=*/true),
                call.topology(), work.plan());
     }
     if (!handshake.receives()) return absl::OkStatus();
@@ -98,7 +101,7 @@ struct PairOperation {
     if (handshake.error().ok()) work.SetOuts(OneOrNone(options.out));
     TC_RETURN_IF_ERROR(AddReceivedResult(call, handshake.received()));
     if (has_payload(handshake.received())) return absl::OkStatus();
-    PlanRecv(work.Write(work.results()[0]), *src, rounds(handshake.received()),
+    PlanRecv(work.Write(work.results()[0]), *src, rounds(/*of_send=*/false),
              call.topology(), work.plan());
     return absl::OkStatus();
   }

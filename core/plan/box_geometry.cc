@@ -227,6 +227,37 @@ int64_t CostOf(const Sharding& src, const Sharding& dst, const Geometry& g,
   return std::llround(std::min(cost, 16.0 * kMaxPayloadBytes));
 }
 
+int64_t LeastRowsRegion(const Sharding& src, const Sharding& dst) {
+  if (src.axes().empty()) return 0;
+  int64_t row = 1;
+  for (size_t d = 1; d < src.axes().size(); ++d) {
+    if (src.axes()[d].ranges.size() != 1 || dst.axes()[d].ranges.size() != 1)
+      return 0;
+    row *= src.axes()[d].ranges[0].size;
+  }
+  std::vector<int64_t> cuts = {0};
+  for (const Sharding* side : {&src, &dst}) {
+    for (const DimRange& range : side->axes()[0].ranges)
+      cuts.push_back(range.start + range.size);
+  }
+  std::ranges::sort(cuts);
+  int64_t rows = cuts.back();
+  for (size_t i = 1; i < cuts.size(); ++i) {
+    if (cuts[i] > cuts[i - 1]) rows = std::min(rows, cuts[i] - cuts[i - 1]);
+  }
+  return rows * row;
+}
+
+bool RowsAreInRankOrder(const Sharding& side, int ranks) {
+  if (side.axes().empty()) return false;
+  const std::vector<DimRange>& ranges = side.axes()[0].ranges;
+  int rank = 0;
+  return std::ssize(ranges) == ranks &&
+         std::ranges::all_of(ranges, [&](const DimRange& range) {
+           return side.mesh().ranks()[range.offset] == rank++;
+         });
+}
+
 }  // namespace
 
 int Geometry::FirstReceiver(const Region& region) const {
@@ -265,6 +296,10 @@ Geometry::Geometry(const Sharding& src, const Sharding& dst,
       std::all_of(src.axes().begin(), src.axes().end(),
                   [](const Axis& axis) { return axis.ranges.size() == 1; });
   cost = CostOf(src, dst, *this, topology);
+  if (topology.traits.wants_few_transfers) {
+    least_rows_region = LeastRowsRegion(src, dst);
+    src_in_rank_order = RowsAreInRankOrder(src, topology.size);
+  }
 
   if (dst_member) {
     dst_shape = dst.LocalShape(*dst_member);

@@ -90,6 +90,11 @@ struct Geometry {
   Dims dst_shape;  // Of this rank's result.
   // What the busiest rank uses of the staging bound, in elements.
   int64_t cost = 0;
+  // Only for a transport that wants few transfers. The elements of the smallest
+  // region of any rank, if all are whole rows, and otherwise zero.
+  int64_t least_rows_region = 0;
+  // The same. Whether rank r holds the r-th run of rows, and no other.
+  bool src_in_rank_order = false;
 };
 
 }  // namespace treecomm::internal

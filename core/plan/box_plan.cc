@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "treecomm/core/base/bytes.h"
+#include "treecomm/core/plan/backend_sums.h"
 #include "treecomm/core/plan/box_geometry.h"
 #include "treecomm/core/plan/packing.h"
 #include "treecomm/core/plan/reduce_layout.h"
@@ -34,8 +35,12 @@ int64_t BoundWithoutPadding(const Topology& topology) {
 // step's first round.
 class Planner {
  public:
-  explicit Planner(const Topology& topology)
-      : topology_(topology), steps_(topology, /*packs=*/true, plan_.exchange) {}
+  Planner(const Topology& topology, bool uncut)
+      : topology_(topology),
+        uncut_(uncut),
+        bound_(BoundWithoutPadding(topology)),
+        steps_(topology, /*packs=*/true, plan_.exchange),
+        sums_(topology, steps_.scatter(), plan_.exchange) {}
 
   BoxPlan Run(absl::Span<const BoxTask> tasks) && {
     std::map<std::pair<const Sharding*, const Sharding*>, Geometry> geometries;
@@ -49,36 +54,86 @@ class Planner {
       of_task.push_back(&entry.first->second);
       reduces |= of_task.back()->group.size() > 1;
     }
-    const int64_t bound = BoundWithoutPadding(topology_);
+    bool any_direct = false;
     for (const BoxTask& task : tasks) {
       tensor_ = plan_.results.size();
       g_ = of_task[tensor_];
       dtype_ = task.dtype;
+      on_backend_ = BackendSumsTask(task.summation);
       AddResult();
+      any_direct |= IsDirect();
+      if (uncut_ && IsDirect()) {
+        AddUncut();
+        continue;
+      }
       int64_t cost = g_->cost * DTypeSize(dtype_);
       // A move must leave room for the scratch of other tensors.
       if (reduces && g_->group.size() == 1) {
         cost = static_cast<int64_t>(
             StagingCost(static_cast<double>(cost), 0, kScratchParts));
       }
-      slices_ = std::max<int64_t>(CeilDiv(cost, bound), 1);
+      slices_ = std::max<int64_t>(CeilDiv(cost, bound_), 1);
       for (slice_ = 0; slice_ < slices_; ++slice_) {
         const int64_t more = CeilDiv(cost, slices_);
-        if (used_ + more > bound) NextStep();
+        if (used_ + more > bound_) NextStep();
         used_ += more;
-        g_->group.size() == 1 ? AddMoves() : AddReductions();
+        if (on_backend_) {
+          SumOnBackend(sums_, /*may_stage=*/true);
+        } else if (g_->group.size() == 1) {
+          AddMoves(steps_.scatter(), /*may_stage=*/true);
+        } else {
+          AddReductions();
+        }
       }
       // Tasks that stay local do not count, since ranks may differ in those.
       if (cost > 0) ++rotation_;
     }
+    plan_.gains_if_uncut = any_direct && step_ > 0;
     NextStep();
     return std::move(plan_);
   }
 
  private:
   void NextStep() {
-    steps_.GoToStep(++step_);
+    sums_.Flush();
+    // Less the part that is set aside for scratch.
+    const int64_t spare =
+        (bound_ - used_) / kScratchParts * (kScratchParts - 1);
+    steps_.GoToStep(++step_, spare);
     used_ = 0;
+  }
+
+  // Whether the task travels, and needs no staging if tensors are contiguous.
+  bool IsDirect() const {
+    return g_->cost > 0 && (g_->group.size() == 1 || on_backend_) &&
+           g_->least_rows_region * DTypeSize(dtype_) >=
+               topology_.traits.direct_bytes;
+  }
+
+  // All of it, in the first round, in transfers of its own.
+  void AddUncut() {
+    slices_ = 1;
+    slice_ = 0;
+    RoundBuilder round(topology_, /*packs=*/true, 0, plan_.exchange);
+    if (on_backend_) {
+      BackendSums sums(topology_, round, plan_.exchange);
+      SumOnBackend(sums, /*may_stage=*/false);
+    } else {
+      AddMoves(round, /*may_stage=*/false);
+    }
+    round.Flush(0);
+    ++rotation_;
+  }
+
+  // The elements at whose multiples to cut `length` into `parts`. Alignment
+  // makes parts uneven, which only large ones have room for.
+  int64_t UnitOfCuts(int64_t length, int64_t parts) const {
+    constexpr int64_t kLeastAligned = 256 * kPackAlignment;
+    const int64_t size = DTypeSize(dtype_);
+    return topology_.traits.wants_few_transfers &&
+                   length / parts * size >= kLeastAligned
+               ? kPackAlignment / size
+               : 1;
   }
 
   Piece PieceOf(Space space, const Region& region, Interval elements) const {
@@ -91,8 +146,8 @@ class Planner {
   // The part of some elements that belongs to this step.
   Interval Sliced(Interval elements) const {
     if (slices_ == 1) return elements;
-    const Interval part = BalancedPart(elements.size, slices_, slice_);
-    return {elements.start + part.start, part.size};
+    return AlignedPart(elements, slices_, slice_,
+                       UnitOfCuts(elements.size, slices_));
   }
 
   void AddResult() {
@@ -107,7 +162,7 @@ class Planner {
       return;
     }
     if (g_->fill) FoldWhole(*g_->fill, count, plan_.fill, fill_used_);
-    if (g_->factor != 1)
+    if (g_->factor != 1 || (on_backend_ && g_->divisor != 1))
       FoldWhole(ReduceOp::kMean, count, plan_.scale, scale_used_);
     if (g_->needed.size() == 1 && g_->group.size() == 1 && !g_->fill &&
         HolderOf(g_->needed[0], *g_->dst_member) == topology_.rank) {
@@ -116,7 +171,8 @@ class Planner {
   }
 
   // Fills the whole output with the identity of `op` or, for a mean, multiplies
-  // it by the factor. `used` is the staging of the last round of `plan`.
+  // it by the factor and divides a sum that the backend made. `used` is the
+  // staging of the last round of `plan`.
   void FoldWhole(ReduceOp op, int64_t count, Plan& plan, int64_t& used) const {
     const int64_t size = DTypeSize(dtype_);
     // Half, since a part may be staged as source and as destination.
@@ -133,7 +189,8 @@ class Planner {
       const bool scales = op == ReduceOp::kMean;
       plan.rounds.back().folds.push_back(
           {dtype_, op, part, static_cast<uint32_t>(plan.sources.size()),
-           scales ? 1U : 0U, operand, g_->factor, 1});
+           scales ? 1U : 0U, operand, g_->factor,
+           on_backend_ ? g_->divisor : 1});
       if (scales) plan.sources.push_back({operand, topology_.rank});
       start += part;
       used += AlignUp(part * size, kPackAlignment);
@@ -166,7 +223,7 @@ class Planner {
                               ReplicaFor(region, copy - g.copies.begin())];
   }
 
-  void AddMoves() {
+  void AddMoves(RoundBuilder& round, bool may_stage) {
     const Geometry& g = *g_;
     const int me = topology_.rank;
     for (const Region& region : g.needed) {
@@ -180,11 +237,13 @@ class Planner {
       if (part.size == 0) continue;
       const Piece dst = PieceOf(Space::kOutput, region, part);
       if (g.to_all) {
-        // The result of a rank that holds everything may be its input.
-        steps_.scatter().Replicate(holder, PieceOf(Space::kInput, region, part),
-                                   dst, /*may_alias=*/g.has_sole_holder);
+        // The result of a rank that holds everything may be its input, and an
+        // all-gather lands in place only in rank order.
+        round.Replicate(holder, PieceOf(Space::kInput, region, part), dst,
+                        /*may_join=*/!g.has_sole_holder &&
+                            (may_stage || g.src_in_rank_order));
       } else if (holder != me) {
-        steps_.scatter().Recv(holder, {dst});
+        round.Recv(holder, {dst});
       }
     }
     if (g.to_all) return;
@@ -195,7 +254,7 @@ class Planner {
       for (int copy : g.same_mesh ? g.own_replica_copies : g.copies) {
         const int rank = g.dst_mesh.ranks()[first + copy];
         if (rank != me && HolderOf(region, first + copy) == me) {
-          steps_.scatter().Send(rank, {PieceOf(Space::kInput, region, part)});
+          round.Send(rank, {PieceOf(Space::kInput, region, part)});
         }
       }
     }
@@ -239,9 +298,13 @@ class Planner {
     const int64_t count = std::ssize(offsets);
     // Single elements should not always fall to the first ranks.
     const int64_t rotation = total < count ? rotation_ : 0;
-    const int64_t last = BalancedPartAt(total, count, end - 1);
-    for (int64_t i = BalancedPartAt(total, count, start); i <= last; ++i) {
-      const Interval share = Sliced(BalancedPart(total, count, i));
+    const int64_t unit = UnitOfCuts(total, count);
+    const auto share_at = [&](int64_t element) {
+      return BalancedPartAt(CeilDiv(total, unit), count, element / unit);
+    };
+    for (int64_t i = share_at(start), last = share_at(end - 1); i <= last;
+         ++i) {
+      const Interval share = Sliced(AlignedPart({0, total}, count, i, unit));
       const int64_t from = std::max(share.start, start);
       const int64_t to = std::min(share.start + share.size, end);
       if (from >= to) continue;
@@ -268,35 +331,45 @@ class Planner {
                   {&output, keeps ? 1U : 0U});
   }
 
-  // Whether the task is a sum over the whole communicator, of large regions
-  // that one rank needs each. The backend then reduces each to that rank.
-  bool BackendSums() const {
+  // Whether the task is a sum over the whole communicator that the backend may
+  // do. By default, only one of large regions that one rank needs each.
+  bool BackendSumsTask(Summation summation) const {
     const Geometry& g = *g_;
-    if (!g.nested || g.reduce_op != ReduceOp::kSum || g.copies.size() != 1 ||
-        std::ssize(g.group) != topology_.size || !BackendMayAdd(dtype_) ||
-        (topology_.traits.summable_dtypes >> static_cast<int>(dtype_) & 1) ==
-            0) {
+    const TransportTraits& traits = topology_.traits;
+    if (!g.nested || g.group.size() == 1 ||
+        std::ssize(g.group) != topology_.size ||
+        !BackendAdds(dtype_, summation, traits)) {
       return false;
     }
     int64_t bytes = 0;
     for (const Region& region : g.held)
       bytes += region.count * DTypeSize(dtype_);
-    return bytes > kSmallReductionBytes &&
-           bytes / topology_.size >= topology_.traits.direct_bytes;
+    const bool large = bytes > kSmallReductionBytes &&
+                       bytes / topology_.size >= traits.direct_bytes;
+    const bool scatters = g.copies.size() == 1;
+    if (summation == Summation::kDefault) {
+      return g.reduce_op == ReduceOp::kSum && scatters && large;
+    }
+    return (g.reduce_op == ReduceOp::kSum || g.reduce_op == ReduceOp::kMean) &&
+           (g.to_all || (scatters && (large || traits.has_reduce_scatter)));
   }
 
-  void SumOnBackend() {
+  void SumOnBackend(BackendSums& sums, bool may_stage) const {
+    std::vector<BackendSums::Term> terms;
     for (const Region& region : g_->held) {
       const Interval part = Sliced({0, region.count});
       if (part.size == 0) continue;
-      steps_.scatter().Sum(g_->dst_mesh.ranks()[g_->FirstReceiver(region)],
-                           dtype_, {PieceOf(Space::kInput, region, part)},
-                           {PieceOf(Space::kOutput, region, part)});
+      terms.push_back({g_->dst_mesh.ranks()[g_->FirstReceiver(region)],
+                       PieceOf(Space::kInput, region, part),
+                       PieceOf(Space::kOutput, region, part)});
+    }
+    if (!g_->to_all) return sums.ToEach(dtype_, terms, may_stage);
+    for (const BackendSums::Term& term : terms) {
+      sums.ToAll(dtype_, term.src, term.dst);
     }
   }
 
   void AddReductions() {
-    if (BackendSums()) return SumOnBackend();
     const Geometry& g = *g_;
     const int me = topology_.rank;
     for (const Region& region : g.held) {
@@ -325,8 +398,11 @@ class Planner {
   }
 
   const Topology& topology_;
+  const bool uncut_;
+  const int64_t bound_;
   BoxPlan plan_;
   ReduceScatter steps_;
+  BackendSums sums_;
   int64_t step_ = 0;
   int64_t used_ = 0;  // Of the bound, in this step.
   int64_t fill_used_ = 0;
@@ -339,6 +415,7 @@ class Planner {
   // The task at hand.
   const Geometry* g_ = nullptr;
   DType dtype_ = DType::kU8;
+  bool on_backend_ = false;
   uint32_t tensor_ = 0;
   int64_t slices_ = 1;
   int64_t slice_ = 0;
@@ -346,8 +423,9 @@ class Planner {
 
 }  // namespace
 
-BoxPlan PlanBoxes(absl::Span<const BoxTask> tasks, const Topology& topology) {
-  return Planner(topology).Run(tasks);
+BoxPlan PlanBoxes(absl::Span<const BoxTask> tasks, const Topology& topology,
+                  bool uncut) {
+  return Planner(topology, uncut).Run(tasks);
 }
 
 }  // namespace treecomm::internal

@@ -24,6 +24,7 @@ struct BoxTask {
   DType dtype;
   const Sharding* src;
   const Sharding* dst;
+  Summation summation = Summation::kDefault;
 };
 
 struct BoxPlan {
@@ -47,10 +48,14 @@ struct BoxPlan {
   Plan fill;
   Plan exchange;
   Plan scale;
+  // Whether an uncut plan would take fewer rounds. The same on all ranks.
+  bool gains_if_uncut = false;
 };
 
-// The meshes lie within the communicator, and CheckPartials holds.
-BoxPlan PlanBoxes(absl::Span<const BoxTask> tasks, const Topology& topology);
+// The meshes lie within the communicator, and CheckPartials holds. `uncut` says
+// that large tensors are contiguous on every rank.
+BoxPlan PlanBoxes(absl::Span<const BoxTask> tasks, const Topology& topology,
+                  bool uncut = false);
 
 }  // namespace treecomm::internal
 

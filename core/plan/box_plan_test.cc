@@ -95,6 +95,7 @@ struct Task {
   Dims shape;
   Side src;
   Side dst;
+  Summation summation = Summation::kDefault;
 };
 
 Mesh RandomMesh(Random& random, int ranks) {
@@ -148,8 +149,11 @@ std::vector<Task> RandomTasks(Random& random, int ranks) {
       shape[d] = random.Between(0, d < 2 && !random.OneIn(3) ? 40 : 4);
     const Mesh from = RandomMesh(random, ranks);
     const Mesh to = random.OneIn(3) ? RandomMesh(random, ranks) : from;
-    tasks.push_back({dtype, shape, RandomSide(random, from, shape, partials),
-                     RandomSide(random, to, shape, partials)});
+    tasks.push_back(
+        {dtype, shape, RandomSide(random, from, shape, partials),
+         RandomSide(random, to, shape, partials),
+         random.Pick({Summation::kDefault, Summation::kDeterministic,
+                      Summation::kFastHalves, Summation::kAnyOrder})});
   }
   return tasks;
 }
@@ -157,18 +161,21 @@ std::vector<Task> RandomTasks(Random& random, int ranks) {
 // Plans and runs some tasks on all ranks.
 class Resharding {
  public:
-  Resharding(std::vector<Task> tasks, const Topology& topology)
+  Resharding(std::vector<Task> tasks, const Topology& topology,
+             bool uncut = false)
       : tasks_(std::move(tasks)), topology_(topology), ranks_(topology.size) {
     std::deque<Sharding> shardings;
     std::vector<BoxTask> box_tasks;
     for (const Task& task : tasks_) {
       box_tasks.push_back(
           {task.dtype, &shardings.emplace_back(task.src.ShardingOf(task.shape)),
-           &shardings.emplace_back(task.dst.ShardingOf(task.shape))});
+           &shardings.emplace_back(task.dst.ShardingOf(task.shape)),
+           task.summation});
     }
     std::vector<Plan> phases[3];
     for (Topology own = topology; own.rank < own.size; ++own.rank) {
-      BoxPlan plan = PlanBoxes(box_tasks, own);
+      ranks_[own.rank].uncut = uncut;
+      BoxPlan plan = PlanBoxes(box_tasks, own, uncut);
       for (size_t t = 0; t < tasks_.size(); ++t) {
         AddTensors(tasks_[t], own.rank);
         EXPECT_EQ(plan.results[t].shape, ranks_[own.rank].outputs[t].shape);
@@ -224,8 +231,10 @@ class Resharding {
     const Task& task = tasks_[t];
     const Partials src(task.src.layout, task.dst.layout);
     const Partials dst(task.dst.layout, task.src.layout);
-    const bool backend_may_sum =
-        topology_.traits.summable_dtypes != 0 && task.dtype != DType::kBF16;
+    const bool backend_may_sum = topology_.traits.summable_dtypes != 0 &&
+                                 task.summation != Summation::kDeterministic &&
+                                 (task.dtype != DType::kBF16 ||
+                                  task.summation == Summation::kFastHalves);
     std::vector<Symbol> terms;
     for (int rank : dst.mesh.ranks()) {
       const int first =
@@ -297,7 +306,9 @@ TEST(BoxPlanTest, RandomLayoutsKeepEveryPromise) {
     Random random(seed);
     const Topology topology =
         RandomTopology(random, random.Pick({1, 2, 3, 4, 4, 6, 8, 8}));
-    const Resharding resharding(RandomTasks(random, topology.size), topology);
+    const bool uncut = random.OneIn(2);
+    const Resharding resharding(RandomTasks(random, topology.size), topology,
+                                uncut);
     resharding.Check();
     if (topology.staging_bytes < 64 << 20) continue;
     for (const SymbolicRank& rank : resharding.ranks())
@@ -320,6 +331,63 @@ TEST(BoxPlanTest, ALargeReduceScatterGoesToABackendThatCanSum) {
     // Otherwise each rank gets the three other terms of its quarter.
     for (const SymbolicRank& rank : resharding.ranks())
       EXPECT_EQ(rank.received, summable != 0 ? 0 : 3 * 40 * 125 * 4);
+  }
+}
+
+Topology LikeNccl(int ranks, int64_t staging_bytes, int64_t direct_bytes) {
+  return {.size = ranks,
+          .staging_bytes = staging_bytes,
+          .traits = {.direct_bytes = direct_bytes,
+                     .summable_dtypes = ~0U,
+                     .has_all_gather = true,
+                     .has_reduce_scatter = true,
+                     .wants_few_transfers = true}};
+}
+
+TEST(BoxPlanTest, ContiguousRowsAreOneTransferIfTheyAreInRankOrder) {
+  for (const bool in_order : {true, false}) {
+    const Mesh line = in_order ? Mesh({4}) : Mesh({4}, {1, 0, 2, 3});
+    const Side rows = {Layout(line, {Shard{0}})};
+    for (const Task& task :
+         {Task{DType::kF32, {40, 500}, {Layout(line, {Partial{}})}, rows},
+          Task{DType::kF32, {40, 500}, rows, {Layout::Replicated(line)}}}) {
+      const Resharding resharding({task}, LikeNccl(4, 4096, 256), true);
+      resharding.Check();
+      for (const SymbolicRank& rank : resharding.ranks()) {
+        EXPECT_EQ(rank.messages, in_order ? 1 : 4);
+        EXPECT_EQ(rank.staging, 0);
+      }
+    }
+  }
+}
+
+TEST(BoxPlanTest, InAnyOrderSmallSumsShareOneTransfer) {
+  const Mesh line({4});
+  for (const Placement& dst : {Placement(Shard{1}), Placement(Replicate{})}) {
+    const Task task = {DType::kF32,
+                       {3, 7},
+                       {Layout(line, {Partial{ReduceOp::kMean}})},
+                       {Layout(line, {dst})},
+                       Summation::kAnyOrder};
+    const Resharding resharding({task, task, task}, LikeNccl(4, 1 << 20, 1024));
+    resharding.Check();
+    for (const SymbolicRank& rank : resharding.ranks())
+      EXPECT_EQ(rank.messages, 1);
+  }
+}
+
+TEST(BoxPlanTest, CutsKeepToSixteenBytes) {
+  const Mesh line({3});
+  const Layout copies = Layout::Replicated(line);
+  for (const Layout& from :
+       {Layout(line, {Partial{}}), Layout(line, {Shard{0}})}) {
+    const Sharding src = Sharding::Of(from, {1001, 1001}).value();
+    const Sharding dst = Sharding::Of(copies, {1001, 1001}).value();
+    const Plan plan =
+        PlanBoxes({{DType::kBF16, &src, &dst}}, LikeNccl(3, 300'007, 256))
+            .exchange;
+    EXPECT_GT(plan.rounds.size(), 8U);
+    for (const Piece& piece : plan.pieces) EXPECT_EQ(piece.offset % 16, 0);
   }
 }
 

@@ -7,6 +7,7 @@
 #ifndef TREECOMM_CORE_PLAN_PACKING_H_
 #define TREECOMM_CORE_PLAN_PACKING_H_
 
+#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -14,6 +15,7 @@
 #include <utility>
 
 #include "treecomm/core/base/bytes.h"
+#include "treecomm/core/layout/interval.h"
 
 namespace treecomm::internal {
 
@@ -36,6 +38,14 @@ inline size_t AlignmentLog2(int64_t bytes) {
 inline int PackClass(int64_t bytes, int64_t direct_bytes) {
   if (bytes >= direct_bytes) return kLargeClass;
   return kLargeClass - 1 - static_cast<int>(AlignmentLog2(bytes));
+}
+
+// Part `index` of `whole`, cut only at multiples of `unit` from its start.
+inline Interval AlignedPart(Interval whole, int64_t parts, int64_t index,
+                            int64_t unit) {
+  const Interval units = BalancedPart(CeilDiv(whole.size, unit), parts, index);
+  const int64_t start = std::min(units.start * unit, whole.size);
+  return {whole.start + start, std::min(units.size * unit, whole.size - start)};
 }
 
 // Gives small pieces their offsets in one message. Count every size, call

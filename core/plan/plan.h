@@ -48,12 +48,19 @@ inline constexpr int kScratchParts = 3;
 struct RoundSpan {
   int64_t first = 0;
   int64_t count = 1;
+  // Whether large pieces are known to need no staging on any rank. They then go
+  // whole, in the first round.
+  bool uncut = false;
+  // The staging that a single round leaves free, which padding may take.
+  int64_t spare_bytes = 0;
 };
 
 // Rounds enough to stay within the bound, if the work of the busiest rank costs
 // `bytes`. Without scratch, that is all that it sends and receives.
-inline RoundSpan RoundsFor(int64_t bytes, const Topology& topology) {
-  return {0, std::max<int64_t>(CeilDiv(bytes, topology.staging_bytes), 1)};
+inline RoundSpan RoundsFor(int64_t bytes, const Topology& topology,
+                           bool uncut = false) {
+  return {0, std::max<int64_t>(CeilDiv(bytes, topology.staging_bytes), 1),
+          uncut, std::max<int64_t>(topology.staging_bytes - bytes, 0)};
 }
 
 enum class Space : uint8_t {
@@ -69,6 +76,10 @@ struct Piece {
 
   static Piece Scratch(int64_t offset, int64_t bytes) {
     return {Space::kScratch, 0, kWhole, offset, bytes};
+  }
+
+  static Piece Padding(int64_t bytes) {
+    return {Space::kNowhere, 0, kWhole, 0, bytes};
   }
 
   Piece Part(int64_t start, int64_t size) const {
@@ -98,6 +109,12 @@ struct Operand {
 
 // A Transfer, with operands for its addresses.
 struct Message {
+  // Whether it sends the very operand that the message before it does.
+  bool Repeats(const Message& before) const {
+    return src.count > 0 && dst.count == 0 && before.src.count > 0 &&
+           src.first == before.src.first;
+  }
+
   Transfer::Kind kind;
   int peer;
   int64_t bytes;
@@ -117,14 +134,15 @@ struct FoldSource {
 struct Fold {
   DType dtype;
   ReduceOp op;
-  int64_t count;
-  uint32_t first_source;  // In Plan::sources.
-  uint32_t num_sources;
-  Operand dst;
-  // A mean is multiplied by `factor`, and divided by `divisor` or, if that is
-  // zero, by the total weight.
+  int64_t count = 0;
+  uint32_t first_source = 0;  // In Plan::sources.
+  uint32_t num_sources = 0;
+  Operand dst = {};
+  // A mean is multiplied by `factor`, and divided by `divisor`. If that is
+  // zero, it is weighted and divided by the total weight.
   double factor = 1;
   double divisor = 0;
+  DType result = ReducedDType(dtype, op);  // As in a Reduction.
 };
 
 // A copy within this rank. Unless one side is contiguous, both are the same
@@ -141,6 +159,9 @@ struct Move {
 struct Round {
   std::vector<Message> messages;
   std::vector<Fold> folds;
+  // The bytes that only fill out ragged parts, which are not payload.
+  int64_t padding_sent = 0;
+  int64_t padding_received = 0;
 };
 
 // The memory that some vectors hold, spare capacity included.

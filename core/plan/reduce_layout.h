@@ -22,6 +22,19 @@ constexpr bool BackendMayAdd(DType dtype) {
   return IsInteger(dtype) || dtype == DType::kF32 || dtype == DType::kF64;
 }
 
+constexpr bool IsHalf(DType dtype) {
+  return dtype == DType::kF16 || dtype == DType::kBF16;
+}
+
+// Whether the backend can add that dtype, and the option lets it.
+constexpr bool BackendAdds(DType dtype, Summation summation,
+                           const TransportTraits& traits) {
+  return summation != Summation::kDeterministic &&
+         (traits.summable_dtypes >> static_cast<int>(dtype) & 1) != 0 &&
+         (BackendMayAdd(dtype) ||
+          (IsHalf(dtype) && summation == Summation::kFastHalves));
+}
+
 struct ReduceTensor {
   DType dtype;
   ReduceOp op;

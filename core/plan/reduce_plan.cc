@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "treecomm/core/base/bytes.h"
+#include "treecomm/core/plan/halves_by_levels.h"
+#include "treecomm/core/plan/ordered_by_levels.h"
 #include "treecomm/core/plan/packing.h"
 #include "treecomm/core/plan/reduce_scatter.h"
 
@@ -15,6 +17,11 @@ namespace {
 
 using Segment = ReduceLayout::Segment;
 using Segments = std::vector<const Segment*>;
+
+// Past either, the levels beat gathering a small tree whole: a ring's latency
+// grows with ranks, and so do the bytes that each rank receives.
+constexpr int kMostRanksGathered = 64;
+constexpr int64_t kMostBytesGathered = int64_t{1} << 20;
 
 class Planner {
  public:
@@ -27,22 +34,44 @@ class Planner {
         gets_result_(root_.value_or(topology.rank) == topology.rank),
         steps_(topology, /*packs=*/false, plan_) {}
 
-  Plan Run() && {
+  ReducePlan Run() && {
     if (layout_.segments.empty()) return {};
     const int ranks = topology_.size;
-    const bool small = layout_.flat_bytes <= kSmallReductionBytes;
-    if (small && ranks > 1 &&
+    const bool by_levels = topology_.traits.reduces_by_levels && ranks > 1;
+    const bool in_rank_order =
+        layout_.flat_bytes <= kSmallReductionBytes &&
+        !(policy_.summation == Summation::kAnyOrder &&
+          std::ranges::all_of(layout_.segments, [&](const Segment& segment) {
+            return BackendSums(segment);
+          }));
+    if (in_rank_order && by_levels &&
+        (ranks > kMostRanksGathered ||
+         ranks * layout_.flat_bytes > kMostBytesGathered)) {
+      if (std::optional<Plan> plan =
+              PlanOrderedByLevels(layout_, gets_result_, topology_)) {
+        return {.by_levels = *std::move(plan)};
+      }
+    }
+    if (in_rank_order && ranks > 1 &&
         (ranks + 2) * layout_.flat_bytes + layout_.result_bytes <=
             topology_.staging_bytes) {
       GatherWhole();
-      return std::move(plan_);
+      return {std::move(plan_)};
     }
+    std::optional<Plan> halves;
+    if (by_levels && !in_rank_order && !root_) halves = PlanHalves();
     Segments scattered;
     Segments on_backend;
     for (const Segment& segment : layout_.segments) {
-      const bool backend = !small && BackendSums(segment);
-      (backend ? on_backend : scattered).push_back(&segment);
-      if (!backend) scratch_parts_ = ScratchParts(segment);
+      if (halves && GoesByLevels(segment)) continue;
+      if (in_rank_order || !BackendSums(segment)) {
+        scattered.push_back(&segment);
+        scratch_parts_ = ScratchParts(segment);
+      } else if (IsDirect(segment)) {
+        SumOnBackend({segment, {0, segment.count}});
+      } else {
+        on_backend.push_back(&segment);
+      }
     }
     const int64_t steps =
         RoundsFor(CostOf(scattered) + CostOf(on_backend), topology_).count;
@@ -54,7 +83,7 @@ class Planner {
       steps_.GoToStep(share / ranks);
       AddShare(slice, static_cast<int>(share % ranks));
     });
-    return std::move(plan_);
+    return {std::move(plan_), std::move(halves).value_or(Plan())};
   }
 
  private:
@@ -63,14 +92,40 @@ class Planner {
     Interval elements;
   };
 
-  bool BackendSums(const Segment& segment) const {
-    const bool is_sum = segment.op == ReduceOp::kSum ||
-                        (segment.op == ReduceOp::kMean &&
-                         IsFloat(segment.dtype) && !policy_.weighted);
-    return is_sum && topology_.size > 1 &&
-           (policy_.backend_dtypes >> static_cast<int>(segment.dtype) & 1) !=
-               0 &&
+  // Whether it is a plain sum over all ranks, or that divided by their number.
+  bool IsSum(const Segment& segment) const {
+    return (segment.op == ReduceOp::kSum ||
+            (segment.op == ReduceOp::kMean && IsFloat(segment.dtype) &&
+             !policy_.weighted)) &&
+           topology_.size > 1 &&
            std::ssize(layout_.teams[segment.team]) == topology_.size;
+  }
+
+  bool BackendSums(const Segment& segment) const {
+    return IsSum(segment) &&
+           BackendAdds(segment.dtype, policy_.summation, topology_.traits);
+  }
+
+  bool GoesByLevels(const Segment& segment) const {
+    return IsHalf(segment.dtype) && IsSum(segment) && !BackendSums(segment) &&
+           policy_.summation != Summation::kDeterministic;
+  }
+
+  // Whether it needs no staging on any rank.
+  bool IsDirect(const Segment& segment) const {
+    return policy_.uncut && segment.num_tensors == 1 &&
+           segment.count * segment.in_size() >= topology_.traits.direct_bytes;
+  }
+
+  std::optional<Plan> PlanHalves() const {
+    Segments packed;
+    Segments direct;
+    for (const Segment& segment : layout_.segments) {
+      if (!GoesByLevels(segment)) continue;
+      (IsDirect(segment) ? direct : packed).push_back(&segment);
+    }
+    if (packed.empty() && direct.empty()) return std::nullopt;
+    return PlanHalvesByLevels(layout_, packed, direct, topology_);
   }
 
   // Where results are wider than inputs, scratch needs less of the bound. The
@@ -150,8 +205,7 @@ class Planner {
     if (!gets_result_) return builder.Send(root_.value_or(0), mine);
     plan_.scratch_bytes = topology_.size * stride;
     if (all_gather) {
-      if (stride > bytes)
-        mine.push_back({Space::kNowhere, 0, Piece::kWhole, 0, stride - bytes});
+      if (stride > bytes) mine.push_back(Piece::Padding(stride - bytes));
       builder.round().messages.push_back(
           {Transfer::Kind::kAllGather, 0, stride, plan_.AddPieces(mine),
            plan_.AddOperand(Piece::Scratch(0, plan_.scratch_bytes))});
@@ -234,8 +288,8 @@ class Planner {
 
 }  // namespace
 
-Plan PlanReduction(const ReduceLayout& layout, const ReducePolicy& policy,
-                   const Topology& topology) {
+ReducePlan PlanReduction(const ReduceLayout& layout, const ReducePolicy& policy,
+                         const Topology& topology) {
   return Planner(layout, policy, topology).Run();
 }
 

@@ -3,7 +3,8 @@
 //
 // A small tree is gathered whole. A large one is cut into a share for each
 // rank, which reduces it in rank order and passes it on. Sums that the backend
-// can do are left to it, if the options allow.
+// can do are left to it, if the options allow. Where the transport asks for it,
+// large halves, and small trees on many ranks, go by levels.
 
 #ifndef TREECOMM_CORE_PLAN_REDUCE_PLAN_H_
 #define TREECOMM_CORE_PLAN_REDUCE_PLAN_H_
@@ -18,13 +19,21 @@ namespace treecomm::internal {
 
 struct ReducePolicy {
   std::optional<int> root;  // Unset if every rank gets the result.
-  // Bit d is set if the backend may sum the DType of number d.
-  uint32_t backend_dtypes = 0;
+  Summation summation = Summation::kDefault;
   bool weighted = false;  // Whether ranks give weights to means.
+  bool uncut = false;     // Whether large tensors are contiguous on every rank.
 };
 
-Plan PlanReduction(const ReduceLayout& layout, const ReducePolicy& policy,
-                   const Topology& topology);
+struct ReducePlan {
+  int64_t Footprint() const { return flat.Footprint() + by_levels.Footprint(); }
+
+  // They fill different tensors. Each alone may stage up to the bound.
+  Plan flat = {};
+  Plan by_levels = {};
+};
+
+ReducePlan PlanReduction(const ReduceLayout& layout, const ReducePolicy& policy,
+                         const Topology& topology);
 
 }  // namespace treecomm::internal
 

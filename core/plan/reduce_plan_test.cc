@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "gtest/gtest.h"
+#include "treecomm/core/plan/levels.h"
 #include "treecomm/core/plan/packing.h"
 #include "treecomm/core/plan/test_interpreter.h"
 
@@ -51,9 +52,10 @@ Case RandomCase(Random& random) {
   }
   ReducePolicy policy;
   if (random.OneIn(3)) policy.root = random.Below(topology.size);
-  policy.backend_dtypes =
-      topology.traits.summable_dtypes & (1U << static_cast<int>(DType::kI32) |
-                                         1U << static_cast<int>(DType::kF32));
+  policy.summation = random.Pick(
+      {Summation::kDefault, Summation::kDefault, Summation::kAnyOrder,
+       Summation::kDeterministic, Summation::kFastHalves});
+  policy.uncut = random.OneIn(2);
   policy.weighted = random.OneIn(4);
   return {topology,
           {std::move(tensors), std::move(teams), topology.traits.direct_bytes},
@@ -64,17 +66,34 @@ int64_t OutSize(const ReduceTensor& tensor) {
   return DTypeSize(ReducedDType(tensor.dtype, tensor.op));
 }
 
-bool BackendMaySum(const Case& c, const ReduceTensor& tensor) {
-  return (c.policy.backend_dtypes >> static_cast<int>(tensor.dtype) & 1) != 0 &&
+// Whether the options let the tensor be added in an order other than the
+// ranks'.
+bool IsFreeSum(const Case& c, const ReduceTensor& tensor) {
+  return c.policy.summation != Summation::kDeterministic &&
+         (c.layout.flat_bytes > kSmallReductionBytes ||
+          c.policy.summation == Summation::kAnyOrder) &&
          (tensor.op == ReduceOp::kSum ||
           (tensor.op == ReduceOp::kMean && !c.policy.weighted));
+}
+
+bool BackendMaySum(const Case& c, const ReduceTensor& tensor) {
+  return IsFreeSum(c, tensor) && c.topology.traits.summable_dtypes != 0 &&
+         tensor.dtype != DType::kBool &&
+         (!IsHalf(tensor.dtype) ||
+          c.policy.summation == Summation::kFastHalves);
+}
+
+bool MayGoNodeByNode(const Case& c, const ReduceTensor& tensor) {
+  return IsFreeSum(c, tensor) && IsHalf(tensor.dtype) && !c.policy.root &&
+         c.topology.traits.reduces_by_levels && c.topology.size > 1 &&
+         Levels(c.topology).count() > 1;
 }
 
 // An input that a rank lacks may travel as padding, but spoils any fold that
 // reads it. A result that a rank does not get has no bytes.
 std::vector<SymbolicRank> Reduce(const Case& c) {
   std::vector<SymbolicRank> ranks(c.topology.size);
-  std::vector<Plan> plans;
+  std::vector<Plan> phases[2];
   for (Topology own = c.topology; own.rank < own.size; ++own.rank) {
     SymbolicRank& rank = ranks[own.rank];
     for (const ReduceTensor& tensor : c.layout.tensors) {
@@ -87,9 +106,13 @@ std::vector<SymbolicRank> Reduce(const Case& c) {
         input.Set(i, Symbol::Input(std::ssize(rank.outputs), i, own.rank));
       rank.outputs.emplace_back(OutSize(tensor), Dims{gets ? tensor.count : 0});
     }
-    plans.push_back(PlanReduction(c.layout, c.policy, own));
+    rank.uncut = c.policy.uncut;
+    ReducePlan plan = PlanReduction(c.layout, c.policy, own);
+    phases[0].push_back(std::move(plan.flat));
+    phases[1].push_back(std::move(plan.by_levels));
   }
-  EXPECT_EQ(Interpret(plans, c.topology, ranks), absl::OkStatus());
+  for (const std::vector<Plan>& plans : phases)
+    EXPECT_EQ(Interpret(plans, c.topology, ranks), absl::OkStatus());
   return ranks;
 }
 
@@ -109,9 +132,10 @@ void CheckEachContributionIsFoldedOnce(const Case& c,
         if (rank.outputs[t].count() == 0) continue;
         const Symbol result = rank.outputs[t].Get(i);
         ASSERT_TRUE(Near(result.value, expected.value)) << t << ", " << i;
-        ASSERT_TRUE(
-            result.origin == expected.origin ||
-            (result.origin == Symbol::kBackendSum && BackendMaySum(c, tensor)))
+        ASSERT_TRUE(result.origin == expected.origin ||
+                    (result.origin == Symbol::kBackendSum
+                         ? BackendMaySum(c, tensor)
+                         : MayGoNodeByNode(c, tensor)))
             << "not in rank order: " << t << ", " << i;
       }
     }
@@ -164,10 +188,17 @@ TEST(ReducePlanTest, RandomTreesKeepEveryPromise) {
     CheckEachContributionIsFoldedOnce(c, ranks);
     CheckStaging(c, ranks);
     const bool large = c.layout.flat_bytes > kSmallReductionBytes;
+    const auto node_by_node = [&](const ReduceTensor& tensor) {
+      return MayGoNodeByNode(c, tensor);
+    };
+    // Those have their own test of bytes and rounds.
+    if (std::ranges::any_of(c.layout.tensors, node_by_node)) continue;
     if (large) CheckBytesOfALargeTree(c, ranks);
     if (c.topology.staging_bytes < 64 << 20) continue;
+    // Halves then have two rounds of their own.
+    const int most = c.topology.traits.reduces_by_levels ? 4 : 2;
     for (const SymbolicRank& rank : ranks)
-      EXPECT_LE(rank.rounds, large ? 2 : 1);
+      EXPECT_LE(rank.rounds, large ? most : 1);
   }
 }
 
@@ -191,6 +222,113 @@ TEST(ReducePlanTest, WideningSumsLeaveRoomForTheScratchOfOthers) {
                    {Everyone(8)},
                    64 << 10}};
   CheckStaging(c, Reduce(c));
+}
+
+Topology OnNodes(int nodes, int per_node, int64_t staging_bytes) {
+  Topology topology = {.size = nodes * per_node,
+                       .staging_bytes = staging_bytes,
+                       .traits = {.direct_bytes = 4096,
+                                  .has_all_gather = true,
+                                  .reduces_by_levels = true}};
+  for (int rank = 0; rank < topology.size; ++rank)
+    topology.nodes.push_back(rank / per_node * per_node);
+  return topology;
+}
+
+TEST(LevelsTest, GroupsAreNodesAndThenDivisorsOfTheirNumber) {
+  const auto sizes = [](const Topology& topology) {
+    const Levels levels(topology);
+    std::vector<int> all;
+    for (int level = 0; level < levels.count(); ++level)
+      all.push_back(levels.size(level));
+    return all;
+  };
+  EXPECT_EQ(sizes(OnNodes(128, 8, 0)), (std::vector{8, 16, 8}));
+  EXPECT_EQ(sizes(OnNodes(38, 4, 0)), (std::vector{4, 2, 19}));
+  EXPECT_EQ(sizes(OnNodes(1, 16, 0)), (std::vector{16}));
+  EXPECT_EQ(sizes({.size = 24}), (std::vector{8, 3}));
+  EXPECT_EQ(sizes({.size = 3, .nodes = {0, 0, 2}}), (std::vector{3}));
+  const Levels dealt({.rank = 3, .size = 4, .nodes = {0, 1, 0, 1}});
+  EXPECT_EQ(dealt.group(0), (std::vector{1, 3}));
+  EXPECT_EQ(dealt.group(1), (std::vector{2, 3}));
+}
+
+TEST(ReducePlanTest, HalvesGoThroughThreeLevelsInSteps) {
+  for (const bool uncut : {false, true}) {
+    const Case c = {OnNodes(18, 2, 30'011),
+                    {{{DType::kBF16, ReduceOp::kMean, 20'003, 0},
+                      {DType::kF16, ReduceOp::kSum, 13'001, 0},
+                      {DType::kBF16, ReduceOp::kMean, 5, 0},
+                      {DType::kBF16, ReduceOp::kMean, 1001, 0}},
+                     {Everyone(36)},
+                     4096},
+                    {.uncut = uncut}};
+    const std::vector<SymbolicRank> ranks = Reduce(c);
+    CheckEachContributionIsFoldedOnce(c, ranks);
+    CheckStaging(c, ranks);
+  }
+}
+
+TEST(ReducePlanTest, OnlyANodesSumsAndTheResultCrossBetweenNodes) {
+  constexpr int64_t kCount = 1 << 26;
+  Topology topology = OnNodes(128, 8, 64 << 20);
+  topology.rank = 77;
+  const ReduceLayout layout({{DType::kBF16, ReduceOp::kMean, kCount, 0}},
+                            {Everyone(1024)}, 4096);
+  const Plan plan = PlanReduction(layout, {.uncut = true}, topology).by_levels;
+  int64_t crossing = 0;
+  for (const Round& round : plan.rounds) {
+    EXPECT_LE(std::ssize(round.messages), 4 * (7 + 15 + 7));
+    for (const Message& message : round.messages) {
+      if (message.kind == Transfer::Kind::kSend && message.peer / 8 != 77 / 8)
+        crossing += message.bytes;
+    }
+  }
+  // An eighth of the elements, once in f32 and once in bf16.
+  EXPECT_GT(crossing, kCount / 8 * 5);
+  EXPECT_LE(crossing, kCount / 8 * 6);
+}
+
+TEST(ReducePlanTest, ASmallTreeKeepsRankOrderThroughTheLevels) {
+  for (int seed = 0; seed < 6; ++seed) {
+    SCOPED_TRACE(absl::StrCat("seed ", seed));
+    Random random(seed);
+    Case c = {OnNodes(seed % 2 == 0 ? 18 : 17, 4, 1 << 20),
+              {{{DType::kF32, ReduceOp::kMean, random.Between(1, 300), 0},
+                {DType::kBool, ReduceOp::kSum, random.Between(1, 30), 0},
+                {DType::kBF16, ReduceOp::kSum, random.Between(1, 30), 1}},
+               {Everyone(seed % 2 == 0 ? 72 : 68), {3, 40, 41}},
+               4096}};
+    if (seed % 3 == 2) c.policy.root = 5 * seed;
+    // The order of the ranks is then not that of the nodes.
+    for (int rank = 0; seed > 2 && rank < c.topology.size; ++rank)
+      c.topology.nodes[rank] = rank % (c.topology.size / 4);
+    EXPECT_TRUE(PlanReduction(c.layout, c.policy, c.topology).flat.empty());
+    const std::vector<SymbolicRank> ranks = Reduce(c);
+    CheckEachContributionIsFoldedOnce(c, ranks);
+    CheckStaging(c, ranks);
+  }
+}
+
+TEST(ReducePlanTest, ASmallTreesTrafficDoesNotGrowWithRanks) {
+  for (const int nodes : {8, 128, 512}) {
+    const ReduceLayout layout({{DType::kF32, ReduceOp::kSum, 16 << 10, 0}},
+                              {Everyone(8 * nodes)}, 4096);
+    const Plan plan =
+        PlanReduction(layout, {}, OnNodes(nodes, 8, 64 << 20)).by_levels;
+    int64_t received = 0;
+    int64_t receives = 0;
+    for (const Round& round : plan.rounds) {
+      for (const Message& message : round.messages) {
+        if (message.kind != Transfer::Kind::kRecv) continue;
+        received += message.bytes;
+        ++receives;
+      }
+    }
+    EXPECT_GT(received, 2 * layout.flat_bytes);
+    EXPECT_LT(received, 5 * layout.flat_bytes);
+    EXPECT_LE(receives, 80);
+  }
 }
 
 TEST(ReducePlanTest, FootprintsCoverWhatVectorsReserve) {

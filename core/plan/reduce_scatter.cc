@@ -7,11 +7,11 @@
 
 namespace treecomm::internal {
 
-void ReduceScatter::GoToStep(int64_t step) {
+void ReduceScatter::GoToStep(int64_t step, int64_t spare_bytes) {
   if (step == step_) return;
   step_ = step;
-  scatter_.Flush(2 * step);
-  gather_.Flush(2 * step + 1);
+  scatter_.Flush(2 * step, spare_bytes);
+  gather_.Flush(2 * step + 1, spare_bytes);
   scratch_used_ = 0;
 }
 

@@ -38,8 +38,9 @@ class ReduceScatter {
   RoundBuilder& scatter() { return scatter_; }
   RoundBuilder& gather() { return gather_; }
 
-  // Finishes the current step, unless that is `step`.
-  void GoToStep(int64_t step);
+  // Finishes the current step, unless that is `step`. Its rounds each leave
+  // `spare_bytes` of staging free.
+  void GoToStep(int64_t step, int64_t spare_bytes = 0);
 
   // For a share that this rank reduces. `input` is read if it contributes.
   // `output` is empty if it does not keep the result.

@@ -10,6 +10,17 @@ namespace {
 
 using Kind = Transfer::Kind;
 
+// The bytes of the pieces that may need staging.
+int64_t StagedBytes(absl::Span<const Piece> pieces, bool uncut,
+                    const Topology& topology) {
+  int64_t bytes = 0;
+  for (const Piece& piece : pieces) {
+    if (!uncut || piece.bytes < topology.traits.direct_bytes)
+      bytes += piece.bytes;
+  }
+  return bytes;
+}
+
 // Divides a list of pieces into messages, by their sizes alone.
 class Chunker {
  public:
@@ -22,22 +33,25 @@ class Chunker {
     size_t num_slices;
   };
 
-  Chunker(absl::Span<const Piece> pieces, RoundSpan rounds,
+  // `counted` is how many bytes the number of rounds allows for these pieces.
+  Chunker(absl::Span<const Piece> pieces, RoundSpan rounds, int64_t counted,
           int64_t direct_bytes)
-      : round_(rounds.first) {
-    int64_t total = 0;
+      : bytes_per_round_(CeilDiv(counted, rounds.count)), round_(rounds.first) {
     uint32_t classes = 0;
     for (const Piece& piece : pieces) {
-      total += piece.bytes;
       classes |= 1U << PackClass(piece.bytes, direct_bytes);
     }
-    bytes_per_round_ = CeilDiv(total, rounds.count);
     slices_.reserve(pieces.size());
     for (int c = 0; c < kNumPackClasses; ++c) {
       if ((classes >> c & 1) == 0) continue;
       for (size_t i = 0; i < pieces.size(); ++i) {
-        if (PackClass(pieces[i].bytes, direct_bytes) == c) {
-          Add(i, pieces[i].bytes, c != kLargeClass);
+        const int64_t bytes = pieces[i].bytes;
+        if (PackClass(bytes, direct_bytes) != c) continue;
+        if (c == kLargeClass && rounds.uncut) {
+          chunks_.push_back({rounds.first, bytes, false, slices_.size(), 1});
+          slices_.push_back({i, 0, bytes});
+        } else {
+          Add(i, bytes, c != kLargeClass);
         }
       }
     }
@@ -45,15 +59,19 @@ class Chunker {
 
   absl::Span<const Chunk> chunks() const { return chunks_; }
 
-  // Adds the parts of `pieces` that a message holds.
+  // Each adds the parts of `pieces` that a message holds.
+  void Append(const Chunk& chunk, absl::Span<const Piece> pieces,
+              Pieces& to) const {
+    for (size_t i = 0; i < chunk.num_slices; ++i) {
+      const Slice& slice = slices_[chunk.first_slice + i];
+      to.push_back(pieces[slice.piece].Part(slice.start, slice.bytes));
+    }
+  }
   Operand Select(const Chunk& chunk, absl::Span<const Piece> pieces,
                  Plan& plan) const {
     const Operand operand = {static_cast<uint32_t>(plan.pieces.size()),
                              static_cast<uint32_t>(chunk.num_slices)};
-    for (size_t i = 0; i < chunk.num_slices; ++i) {
-      const Slice& slice = slices_[chunk.first_slice + i];
-      plan.pieces.push_back(pieces[slice.piece].Part(slice.start, slice.bytes));
-    }
+    Append(chunk, pieces, plan.pieces);
     return operand;
   }
 
@@ -86,7 +104,7 @@ class Chunker {
 
   std::vector<Chunk> chunks_;
   std::vector<Slice> slices_;
-  int64_t bytes_per_round_ = 0;
+  const int64_t bytes_per_round_;
   int64_t round_;
   int64_t used_ = 0;
 };
@@ -102,18 +120,18 @@ void AddMessage(const Chunker& chunker, const Chunker::Chunk& chunk, Kind kind,
 void PlanStream(Kind kind, int peer, bool sends, absl::Span<const Piece> pieces,
                 RoundSpan rounds, const Topology& topology, Plan& plan) {
   if (pieces.empty()) return;
-  const Chunker chunker(pieces, rounds, topology.traits.direct_bytes);
+  const Chunker chunker(pieces, rounds, TotalBytes(pieces),
+                        topology.traits.direct_bytes);
   for (const Chunker::Chunk& chunk : chunker.chunks()) {
     AddMessage(chunker, chunk, kind, peer, sends, pieces, plan);
   }
 }
 
-bool HaveEqualSizes(absl::Span<const Pieces> lists) {
-  return std::all_of(lists.begin(), lists.end(), [&](const Pieces& list) {
-    return std::equal(
-        list.begin(), list.end(), lists[0].begin(), lists[0].end(),
-        [](const Piece& a, const Piece& b) { return a.bytes == b.bytes; });
-  });
+// For one rank's part of an all-gather, whose rounds count only staged bytes.
+Chunker ChunkGathered(absl::Span<const Piece> pieces, RoundSpan rounds,
+                      const Topology& topology) {
+  return {pieces, rounds, StagedBytes(pieces, rounds.uncut, topology),
+          topology.traits.direct_bytes};
 }
 
 // Enough roots to keep every link busy.
@@ -127,20 +145,90 @@ void PlanBroadcasts(absl::Span<const Pieces> pieces, RoundSpan rounds,
   int first = 0;
   int64_t bytes = 0;
   for (int end = 1; end <= topology.size; ++end) {
-    bytes += TotalBytes(pieces[end - 1]);
+    bytes += StagedBytes(pieces[end - 1], rounds.uncut, topology);
     const bool full = takes_turns && end - first >= kRootsAtOnce &&
                       bytes >= 4 * topology.staging_bytes;
     if (!full && end < topology.size) continue;
     if (takes_turns) rounds.count = RoundsFor(bytes, topology).count;
     for (; first < end; ++first) {
-      PlanBroadcast(pieces[first], first, rounds, topology, plan);
+      const Chunker chunker = ChunkGathered(pieces[first], rounds, topology);
+      for (const Chunker::Chunk& chunk : chunker.chunks()) {
+        AddMessage(chunker, chunk, Kind::kBroadcast, first,
+                   first == topology.rank, pieces[first], plan);
+      }
     }
     rounds.first += rounds.count;
     bytes = 0;
   }
 }
 
+// About what a fast link carries in the time that one more transfer costs.
+constexpr int64_t kBytesPerTransfer = int64_t{256} << 10;
+
+// The size to which each rank pads its small pieces, so that one all-gather
+// takes the place of a broadcast from each. Zero if that does not pay.
+int64_t PaddedBytes(absl::Span<const Pieces> pieces, RoundSpan rounds,
+                    const Topology& topology) {
+  if (!topology.traits.wants_few_transfers || !topology.traits.has_all_gather ||
+      rounds.count > 1) {
+    return 0;
+  }
+  int64_t most = 0;
+  int64_t total = 0;
+  int64_t senders = 0;
+  for (const Pieces& list : pieces) {
+    const int64_t bytes = StagedBytes(list, /*uncut=*/true, topology);
+    most = std::max(most, AlignUp(bytes, kPackAlignment));
+    total += bytes;
+    senders += bytes > 0 ? 1 : 0;
+  }
+  // This rank's part is staged once more, as the source.
+  const int64_t padding = most * (topology.size + 1) - total;
+  return senders > 2 && padding <= rounds.spare_bytes &&
+                 padding <= senders * kBytesPerTransfer + most
+             ? most
+             : 0;
+}
+
+// One all-gather of the small pieces, and a broadcast of each large one.
+void PlanPaddedAllGather(absl::Span<const Pieces> pieces, int64_t padded_bytes,
+                         RoundSpan rounds, const Topology& topology,
+                         Plan& plan) {
+  Pieces mine;
+  Pieces all;
+  for (int root = 0; root < topology.size; ++root) {
+    const bool is_mine = root == topology.rank;
+    Pieces& part = is_mine ? mine : all;
+    int64_t padding = padded_bytes;
+    const Chunker chunker = ChunkGathered(pieces[root], rounds, topology);
+    for (const Chunker::Chunk& chunk : chunker.chunks()) {
+      if (chunk.packed) {
+        chunker.Append(chunk, pieces[root], part);
+        padding -= chunk.bytes;
+      } else {
+        AddMessage(chunker, chunk, Kind::kBroadcast, root, is_mine,
+                   pieces[root], plan);
+      }
+    }
+    if (padding > 0) part.push_back(Piece::Padding(padding));
+    if (is_mine) all.push_back(Piece::Padding(padded_bytes));
+    Round& round = plan.RoundAt(rounds.first);
+    (is_mine ? round.padding_sent : round.padding_received) += padding;
+  }
+  plan.RoundAt(rounds.first)
+      .messages.push_back({Kind::kAllGather, 0, padded_bytes,
+                           plan.AddPieces(mine), plan.AddPieces(all)});
+}
+
 }  // namespace
+
+bool HaveEqualSizes(absl::Span<const Pieces> lists) {
+  return std::all_of(lists.begin(), lists.end(), [&](const Pieces& list) {
+    return std::equal(
+        list.begin(), list.end(), lists[0].begin(), lists[0].end(),
+        [](const Piece& a, const Piece& b) { return a.bytes == b.bytes; });
+  });
+}
 
 Pieces WholePieces(Space space, TensorTable table, uint32_t first,
                    uint32_t count) {
@@ -170,25 +258,41 @@ void PlanBroadcast(absl::Span<const Piece> pieces, int root, RoundSpan rounds,
 }
 
 RoundSpan RoundsOfAllGather(absl::Span<const Pieces> pieces,
-                            const Topology& topology) {
+                            const Topology& topology, InPlace in_place) {
+  const bool uncut = in_place != InPlace::kNothing;
   int64_t total = 0;
-  for (const Pieces& list : pieces) total += TotalBytes(list);
+  int64_t most = 0;
+  for (const Pieces& list : pieces) {
+    const int64_t bytes = StagedBytes(list, uncut, topology);
+    total += bytes;
+    most = std::max(most, bytes);
+  }
   // An all-gather stages this rank's bytes as source and as destination.
   if (topology.traits.has_all_gather) total += total / topology.size;
-  return RoundsFor(total, topology);
+  RoundSpan rounds = RoundsFor(total, topology, uncut);
+  // Broadcasts then stage only what their root packs.
+  if (in_place == InPlace::kAll && !HaveEqualSizes(pieces)) {
+    rounds.count = RoundsFor(most, topology).count;
+  }
+  return rounds;
 }
 
 bool PlanAllGather(absl::Span<const Pieces> pieces,
                    absl::Span<const Piece> joined, RoundSpan rounds,
                    const Topology& topology, Plan& plan) {
   const bool takes_turns = rounds.count > 1 && topology.size > kRootsAtOnce;
-  if (!topology.traits.has_all_gather || topology.size == 1 ||
-      !HaveEqualSizes(pieces) || (takes_turns && joined.empty())) {
-    PlanBroadcasts(pieces, rounds, topology, plan);
+  if (topology.size == 1) return false;
+  if (!topology.traits.has_all_gather || !HaveEqualSizes(pieces) ||
+      (takes_turns && joined.empty())) {
+    if (const int64_t padded = PaddedBytes(pieces, rounds, topology)) {
+      PlanPaddedAllGather(pieces, padded, rounds, topology, plan);
+    } else {
+      PlanBroadcasts(pieces, rounds, topology, plan);
+    }
     return false;
   }
   const Pieces& mine = pieces[topology.rank];
-  const Chunker chunker(mine, rounds, topology.traits.direct_bytes);
+  const Chunker chunker = ChunkGathered(mine, rounds, topology);
   for (const Chunker::Chunk& chunk : chunker.chunks()) {
     if (!chunk.packed && joined.empty()) {
       for (int root = 0; root < topology.size; ++root) {
@@ -206,7 +310,7 @@ bool PlanAllGather(absl::Span<const Pieces> pieces,
       } else if (!joined.empty()) {
         chunker.Select(chunk, joined, plan);
       } else {
-        plan.AddOperand({Space::kNowhere, 0, Piece::kWhole, 0, chunk.bytes});
+        plan.AddOperand(Piece::Padding(chunk.bytes));
       }
     }
     message.dst.count = plan.pieces.size() - message.dst.first;
@@ -230,6 +334,16 @@ void RoundBuilder::Add(Kind kind, int peer, bool is_source,
   for (const Piece& piece : pieces) lists[index].push_back(piece);
 }
 
+void RoundBuilder::SendToEach(absl::Span<const int> ranks,
+                              absl::Span<const Piece> pieces) {
+  const Operand src = plan_.AddPieces(pieces);
+  const int64_t bytes = TotalBytes(pieces);
+  for (int rank : ranks) {
+    if (rank == topology_.rank) continue;
+    round().messages.push_back({Kind::kSend, rank, bytes, src});
+  }
+}
+
 void RoundBuilder::Broadcast(int root, absl::Span<const Piece> pieces) {
   if (topology_.size == 1) return;
   Add(Kind::kBroadcast, root, root == topology_.rank, pieces);
@@ -239,8 +353,8 @@ void RoundBuilder::Broadcast(int root, absl::Span<const Piece> pieces) {
 }
 
 void RoundBuilder::Replicate(int root, const Piece& src, const Piece& dst,
-                             bool may_alias) {
-  may_alias_ |= may_alias;
+                             bool may_join) {
+  may_join_ &= may_join;
   if (root != topology_.rank) return Broadcast(root, {dst});
   Add(Kind::kBroadcast, root, true, {src});
   own_places_.push_back(dst);
@@ -257,24 +371,25 @@ void RoundBuilder::Sum(std::optional<int> root, DType dtype,
        receives ? plan_.AddPieces(dst) : Operand(), dtype});
 }
 
-void RoundBuilder::Flush(int64_t next) {
+void RoundBuilder::Flush(int64_t next, int64_t spare_bytes) {
   std::sort(used_.begin(), used_.end());
   for (int index : used_) {
     (index % 2 == 0 ? PlanSend : PlanRecv)(sends_and_recvs_[index], index / 2,
                                            {round_, 1}, topology_, plan_);
     sends_and_recvs_[index].clear();
   }
-  // An all-gather would write to the input.
-  if (may_alias_) own_places_.clear();
+  if (!may_join_) own_places_.clear();
   if (!broadcasts_.empty() &&
-      !PlanAllGather(broadcasts_, own_places_, {round_, 1}, topology_, plan_)) {
+      !PlanAllGather(broadcasts_, own_places_,
+                     {.first = round_, .spare_bytes = spare_bytes}, topology_,
+                     plan_)) {
     plan_.moves.insert(plan_.moves.end(), own_moves_.begin(), own_moves_.end());
   }
   used_.clear();
   broadcasts_.clear();
   own_places_.clear();
   own_moves_.clear();
-  may_alias_ = false;
+  may_join_ = true;
   round_ = next;
 }
 

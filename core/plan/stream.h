@@ -29,17 +29,31 @@ void PlanRecv(absl::Span<const Piece> pieces, int peer, RoundSpan rounds,
 void PlanBroadcast(absl::Span<const Piece> pieces, int root, RoundSpan rounds,
                    const Topology& topology, Plan& plan);
 
+// What is known of where the pieces of an all-gather lie, on every rank.
+enum class InPlace : uint8_t {
+  kNothing,
+  kLarge,  // Each large piece lies in a row.
+  // So do the small ones of each rank together, where they are received.
+  kAll,
+};
+
 // Rounds enough for PlanAllGather.
 RoundSpan RoundsOfAllGather(absl::Span<const Pieces> pieces,
-                            const Topology& topology);
+                            const Topology& topology,
+                            InPlace in_place = InPlace::kNothing);
+
+// Whether every rank lists pieces of the same sizes.
+bool HaveEqualSizes(absl::Span<const Pieces> lists);
 
 // Gives every rank each rank's pieces. `pieces[r]` is the source on rank r, and
-// the destination elsewhere. It takes a broadcast from each rank, unless all
-// ranks have the same sizes and the transport has an all-gather.
+// the destination elsewhere. It takes a broadcast from each rank, unless the
+// transport has an all-gather, and ranks have the same sizes or can pad to
+// them.
 //
 // `joined` is empty on all ranks, or says where this rank's own pieces belong
 // among the others'. Only then do large pieces use the all-gather too. Returns
-// whether the plan fills `joined`; if not, that copy is left to the caller.
+// whether the plan fills `joined`; if not, that copy is left to the caller. For
+// uncut rounds, the places of a large piece must lie in a row, in rank order.
 bool PlanAllGather(absl::Span<const Pieces> pieces,
                    absl::Span<const Piece> joined, RoundSpan rounds,
                    const Topology& topology, Plan& plan);
@@ -57,20 +71,24 @@ class RoundBuilder {
   void Send(int peer, absl::Span<const Piece> pieces) {
     Add(Transfer::Kind::kSend, peer, true, pieces);
   }
+  // To all of them but this rank, from one operand, which is staged only once.
+  // Not with `packs`.
+  void SendToEach(absl::Span<const int> ranks, absl::Span<const Piece> pieces);
   void Recv(int peer, absl::Span<const Piece> pieces) {
     Add(Transfer::Kind::kRecv, peer, false, pieces);
   }
   // `pieces` are the source on the root, and the destination elsewhere.
   void Broadcast(int root, absl::Span<const Piece> pieces);
-  // The same, into `dst` on the root too. Only there is `src` read. If
-  // `may_alias`, those two may be the same memory. Needs `packs`.
-  void Replicate(int root, const Piece& src, const Piece& dst, bool may_alias);
+  // The same, into `dst` on the root too. Only there is `src` read. Unless
+  // `may_join`, no all-gather writes the root's `dst`. Needs `packs`.
+  void Replicate(int root, const Piece& src, const Piece& dst, bool may_join);
   // The backend's own sum, on `root` or else on all ranks.
   void Sum(std::optional<int> root, DType dtype, absl::Span<const Piece> src,
            absl::Span<const Piece> dst);
 
   // Adds what was collected to the plan, and goes on to round `next`.
-  void Flush(int64_t next);
+  // `spare_bytes` is as in a RoundSpan.
+  void Flush(int64_t next, int64_t spare_bytes = 0);
 
  private:
   void Add(Transfer::Kind kind, int peer, bool is_source,
@@ -87,7 +105,7 @@ class RoundBuilder {
   // fill those places if there is none.
   Pieces own_places_;
   std::vector<Move> own_moves_;
-  bool may_alias_ = false;
+  bool may_join_ = true;
 };
 
 }  // namespace treecomm::internal

@@ -28,12 +28,14 @@ Sizes RandomSizes(Random& random, int64_t largest) {
 // Ranks whose tensors are lists of bytes, each list with a name.
 class World {
  public:
-  explicit World(const Topology& topology)
+  explicit World(const Topology& topology, bool uncut = false)
       : topology_(topology),
         plans_(topology.size),
         ranks_(topology.size),
         names_(topology.size),
-        lower_bounds_(topology.size) {}
+        lower_bounds_(topology.size) {
+    for (SymbolicRank& rank : ranks_) rank.uncut = uncut;
+  }
 
   Topology TopologyOf(int rank) const {
     Topology topology = topology_;
@@ -108,13 +110,14 @@ TEST(StreamTest, ABroadcastDeliversEachByteOnce) {
     const Topology topology = RandomTopology(random, 1 + random.Below(4));
     const int root = random.Below(topology.size);
     const Sizes sizes = RandomSizes(random, 9000);
-    World world(topology);
+    const bool uncut = random.OneIn(2);
+    World world(topology, uncut);
     int64_t bytes = 0;
     for (int rank = 0; rank < topology.size; ++rank) {
       const Pieces pieces = rank == root ? world.Have(rank, root, sizes)
                                          : world.Want(rank, root, sizes);
       bytes = TotalBytes(pieces);
-      PlanBroadcast(pieces, root, RoundsFor(bytes, topology),
+      PlanBroadcast(pieces, root, RoundsFor(bytes, topology, uncut),
                     world.TopologyOf(rank), world.plan(rank));
     }
     world.RunAndCheck(CeilDiv(bytes, topology.staging_bytes));
@@ -163,7 +166,8 @@ TEST(StreamTest, AnAllGatherDeliversEachByteOnce) {
     std::vector<Sizes> sizes(ranks);
     for (int rank = 0; rank < ranks; ++rank)
       sizes[rank] = equal && rank > 0 ? sizes[0] : RandomSizes(random, 3000);
-    World world(topology);
+    const bool uncut = !joins && random.OneIn(2);
+    World world(topology, uncut);
     RoundSpan rounds;
     for (int rank = 0; rank < ranks; ++rank) {
       std::vector<Pieces> pieces(ranks);
@@ -174,7 +178,8 @@ TEST(StreamTest, AnAllGatherDeliversEachByteOnce) {
       const Pieces joined =
           joins ? world.Want(rank, rank, sizes[rank], /*has_it=*/true)
                 : Pieces();
-      rounds = RoundsOfAllGather(pieces, topology);
+      rounds = RoundsOfAllGather(pieces, topology,
+                                 uncut ? InPlace::kLarge : InPlace::kNothing);
       if (PlanAllGather(pieces, joined, rounds, world.TopologyOf(rank),
                         world.plan(rank))) {
         continue;

@@ -123,13 +123,37 @@ class Interpreter {
     }
   }
 
+  // Whether the pieces are one run of a tensor that is known to be contiguous.
+  bool IsDirect(int rank, absl::Span<const Piece> pieces) {
+    const Piece& first = pieces[0];
+    const SymbolicRank& own = ranks_[rank];
+    if (!own.uncut || first.space == Space::kScratch ||
+        first.space == Space::kNowhere) {
+      return false;
+    }
+    const SymbolicTensor& tensor =
+        (first.space == Space::kInput ? own.inputs : own.outputs)[first.tensor];
+    if (std::ssize(tensor.bytes) < topology_.traits.direct_bytes) return false;
+    const Byte* next = Locate(rank, first, first.offset);
+    for (const Piece& piece : pieces) {
+      if (piece.space != first.space || piece.tensor != first.tensor ||
+          Locate(rank, piece, piece.offset) != next ||
+          Locate(rank, piece, piece.offset + piece.bytes - 1) !=
+              next + piece.bytes - 1) {
+        return false;
+      }
+      next += piece.bytes;
+    }
+    return true;
+  }
+
   // The executor uses only aligned, contiguous scratch in place for certain.
   void CountStaging(int rank) {
     int64_t bytes = 0;
     int64_t operands = 0;
     const auto count = [&](Operand operand, DType dtype) {
       const absl::Span<const Piece> pieces = PiecesOf(rank, operand);
-      if (pieces.empty()) return;
+      if (pieces.empty() || IsDirect(rank, pieces)) return;
       int64_t end = pieces[0].offset;
       bool in_place = end % DTypeSize(dtype) == 0;
       for (const Piece& piece : pieces) {
@@ -140,7 +164,10 @@ class Interpreter {
       bytes += AlignUp(TotalBytes(pieces), kPackAlignment);
       ++operands;
     };
+    const Message* before = nullptr;
     for (const Message& message : RoundOf(rank).messages) {
+      const Message* const last = std::exchange(before, &message);
+      if (last != nullptr && message.Repeats(*last)) continue;
       count(message.src, message.dtype);
       count(message.dst, message.dtype);
     }
@@ -148,17 +175,19 @@ class Interpreter {
       for (uint32_t i = 0; i < fold.num_sources; ++i) {
         count(plans_[rank].sources[fold.first_source + i].operand, fold.dtype);
       }
-      count(fold.dst, ReducedDType(fold.dtype, fold.op));
+      count(fold.dst, fold.result);
     }
     SymbolicRank& own = ranks_[rank];
     own.staging = std::max(own.staging, bytes + plans_[rank].scratch_bytes);
     own.staged_operands = std::max(own.staged_operands, operands);
+    own.messages += std::ssize(RoundOf(rank).messages);
     own.rounds += RoundOf(rank).messages.empty() ? 0 : 1;
   }
 
   Bytes Source(int rank, const Message& message) {
     Bytes bytes = Read(rank, PiecesOf(rank, message.src));
-    Check(std::ssize(bytes) == message.bytes, rank,
+    const int parts = message.kind == Kind::kReduceScatter ? topology_.size : 1;
+    Check(std::ssize(bytes) == parts * message.bytes, rank,
           "a message and its source differ in size");
     return bytes;
   }
@@ -201,8 +230,11 @@ class Interpreter {
   // `calls` has each rank's side of it.
   void RunCollective(absl::Span<const Message* const> calls) {
     const Message& first = *calls[0];
-    const bool sums =
-        first.kind == Kind::kAllReduce || first.kind == Kind::kReduce;
+    const bool scatters = first.kind == Kind::kReduceScatter;
+    const bool sums = first.kind == Kind::kAllReduce ||
+                      first.kind == Kind::kReduce || scatters;
+    Check(!scatters || topology_.traits.has_reduce_scatter, 0,
+          "the transport has no reduce-scatter");
     Check(first.kind != Kind::kAllGather || topology_.traits.has_all_gather, 0,
           "the transport has no all-gather");
     Bytes result;
@@ -232,8 +264,21 @@ class Interpreter {
         Check(calls[rank]->dst.count == 0, rank, "a destination is unused");
         continue;
       }
-      const int64_t own = first.kind == Kind::kAllGather ? first.bytes : 0;
-      Deliver(rank, *calls[rank], result, sums ? 0 : std::ssize(result) - own);
+      if (scatters) {
+        const auto start = result.begin() + rank * first.bytes;
+        Deliver(rank, *calls[rank], {start, start + first.bytes}, 0);
+        continue;
+      }
+      int64_t unwanted = 0;  // Padding, and this rank's own part.
+      int64_t position = 0;
+      for (const Piece& piece : PiecesOf(rank, calls[rank]->dst)) {
+        const bool own =
+            first.kind == Kind::kAllGather && position / first.bytes == rank;
+        if (own || piece.space == Space::kNowhere) unwanted += piece.bytes;
+        position += piece.bytes;
+      }
+      Deliver(rank, *calls[rank], result,
+              sums ? 0 : std::ssize(result) - unwanted);
     }
   }
 
@@ -265,8 +310,7 @@ class Interpreter {
         return;
       }
     }
-    SymbolicTensor result(DTypeSize(ReducedDType(fold.dtype, fold.op)),
-                          {fold.count});
+    SymbolicTensor result(DTypeSize(fold.result), {fold.count});
     std::vector<Symbol> terms(sources.size());
     for (int64_t i = 0; i < fold.count; ++i) {
       for (size_t s = 0; s < terms.size(); ++s) terms[s] = sources[s].Get(i);
@@ -384,6 +428,14 @@ Topology RandomTopology(model::Random& random, int ranks) {
   topology.traits.direct_bytes = random.Pick<int64_t>({1, 256, 64 << 10});
   topology.traits.has_all_gather = random.OneIn(2);
   topology.traits.summable_dtypes = random.OneIn(2) ? ~0U : 0;
+  if (random.OneIn(2)) return topology;
+  topology.traits.has_reduce_scatter = !random.OneIn(4);
+  topology.traits.wants_few_transfers = true;
+  topology.traits.reduces_by_levels = true;
+  // Nodes of any size, whose ranks are dealt out in turn.
+  const int nodes = random.Between(0, ranks);
+  for (int rank = 0; rank < ranks && nodes > 0; ++rank)
+    topology.nodes.push_back(rank % nodes);
   return topology;
 }
 

@@ -57,10 +57,13 @@ struct SymbolicTensor {
 struct SymbolicRank {
   std::vector<SymbolicTensor> inputs;
   std::vector<SymbolicTensor> outputs;
+  bool uncut = false;  // Whether its large tensors are contiguous.
 
-  int64_t rounds = 0;    // Those in which it has messages.
-  int64_t received = 0;  // Bytes from other ranks, but for the backend's sums.
-  // The most memory that the executor takes if no tensor is contiguous, and the
+  int64_t messages = 0;
+  int64_t rounds = 0;  // Those in which it has messages.
+  int64_t received =
+      0;  // From other ranks, but for padding and the backend's sums.
+  // The most memory that the executor takes if no other is contiguous, and the
   // most operands that it stages in one round.
   int64_t staging = 0;
   int64_t staged_operands = 0;

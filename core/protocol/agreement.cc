@@ -93,14 +93,24 @@ absl::Status Agreement::Reach() {
   const CallContext::Phase phase(call_, "agree");
   OutgoingSlot& outgoing = proposal_.slot;
   proposal_.options.Add("staging_bytes", call_.topology().staging_bytes);
+  // The one trait that is an option of each process.
+  if (const TransportTraits& traits = call_.topology().traits;
+      traits.wants_few_transfers) {
+    proposal_.options.Add("one_dtype_per_block", traits.one_dtype_per_block);
+  }
   outgoing.header.match = Combine(proposal_.options.Hash(), proposal_.match);
   if (call_.prepares() || call_.unchecked()) outgoing.offers_payload = false;
+  if (call_.uncut() && proposal_.status.ok()) {
+    NoteStrides(proposal_.outs, call_);
+    outgoing.header.uncut = call_.uncut();
+  }
   TC_RETURN_IF_ERROR(
       ExchangeAndCheck(outgoing, proposal_.status, proposal_.pack));
   for (const IncomingSlot& incoming : exchange_.slots()) {
     if (incoming.header.match != outgoing.header.match) [[unlikely]] {
       return ExplainMismatch();
     }
+    if (!incoming.header.uncut) call_.ForbidUncut();
     out_flags_ |=
         incoming.header.flags & (Header::kHasOut | Header::kChecksOwnOut);
   }

@@ -128,4 +128,17 @@ void EncodedTree::Pack(std::byte* payload) const {
   }
 }
 
+void NoteStrides(absl::Span<const Tree> trees, CallContext& call) {
+  for (const Tree& tree : trees) {
+    for (LeafRef ref : IndexOf(tree).tensors) {
+      const Tensor& tensor = TensorAt(tree, ref);
+      if (tensor.num_bytes() < call.topology().traits.direct_bytes) continue;
+      const auto address = reinterpret_cast<uintptr_t>(tensor.data());
+      if (!tensor.is_contiguous() || address % DTypeSize(tensor.dtype()) != 0) {
+        return call.ForbidUncut();
+      }
+    }
+  }
+}
+
 }  // namespace treecomm::internal

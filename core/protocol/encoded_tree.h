@@ -12,6 +12,7 @@
 
 #include "absl/status/status.h"
 #include "treecomm/core/base/bytes.h"
+#include "treecomm/core/call/call_context.h"
 #include "treecomm/core/plan/packing.h"
 #include "treecomm/core/protocol/slot.h"
 #include "treecomm/core/tensor/tensor_access.h"
@@ -59,6 +60,10 @@ class EncodedTree {
   bool all_on_device_ = true;
   bool all_contiguous_ = true;
 };
+
+// Makes the call cut its tensors if a large one of these trees, which are
+// inputs or outs, would need staging.
+void NoteStrides(absl::Span<const Tree> trees, CallContext& call);
 
 // Writes the elements of a host tensor in row-major order.
 [[gnu::always_inline]] inline void PackHostTensor(const Tensor& tensor,

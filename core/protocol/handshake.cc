@@ -97,7 +97,9 @@ void Handshake::AddPeer(int rank) {
   }
   if (rank == request_.src && request_.out != nullptr) {
     outgoing.SetOuts({request_.out, 1});
+    if (call_.uncut()) NoteStrides({request_.out, 1}, call_);
   }
+  header.uncut = call_.uncut();
 }
 
 void Handshake::PostSlot(size_t index, const OutgoingSlot& outgoing) {

@@ -51,6 +51,11 @@ class Handshake {
   bool receives() const { return received_ != nullptr; }
   const IncomingSlot& sent() const { return *sent_; }
   const IncomingSlot& received() const { return *received_; }
+  // As CallContext::uncut, for the two ends of the send or of the receive.
+  bool uncut(bool of_send) const {
+    const Peer& peer = of_send ? peers_.front() : peers_.back();
+    return peer.mine.header.uncut && peer.theirs.header.uncut;
+  }
 
  private:
   struct Peer {

@@ -30,7 +30,7 @@
 
 namespace treecomm::internal {
 
-inline constexpr uint8_t kProtocolVersion = 2;
+inline constexpr uint8_t kProtocolVersion = 3;
 
 // Every rank's slot in an agreement has this many bytes.
 constexpr size_t SlotCapacity(int ranks) {
@@ -53,7 +53,8 @@ struct Header {
 
   uint8_t version = kProtocolVersion;
   Operation operation = Operation::kBarrier;
-  uint8_t error = 0;  // An absl::StatusCode. The message is part kValues.
+  uint8_t error : 7 = 0;   // An absl::StatusCode. The message is part kValues.
+  bool uncut : 1 = false;  // The sender's CallContext::uncut.
   uint8_t flags = 0;
   uint32_t sequence = 0;
   int64_t payload_bytes = 0;  // Of the tree, wherever they travel.

@@ -48,8 +48,10 @@ class Call : public CallContext {
   // Checks and encodes a tree as `input()`. With `tensors_only`, other leaves
   // stay on this rank and are not read.
   absl::Status ReadInput(const Tree& tree, bool tensors_only = false) {
-    return state_.input.Read(
+    absl::Status status = state_.input.Read(
         tree, {location(), prepares(), unchecked(), tensors_only});
+    if (uncut() && status.ok()) NoteStrides({&tree, 1}, *this);
+    return status;
   }
   const EncodedTree& input() const { return state_.input; }
 

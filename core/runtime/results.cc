@@ -61,13 +61,15 @@ absl::StatusOr<Tree> Unpack(Call& call, const IncomingSlot& slot, bool copy) {
     return call.Fatal(Malformed("payload"));
   }
   Buffer block(Buffer(), const_cast<std::byte*>(slot.payload_data));
-  if (copy) {
+  const bool whole = copy && !NeedsSeveralBlocks(call, layout->result.schema());
+  if (whole) {
     TC_ASSIGN_OR_RETURN(block, UploadBytes(call, slot.payload()));
   }
   Tree tree =
-      layout->result.Fill(block, copy ? call.location() : Location::Host());
+      layout->result.Fill(block, whole ? call.location() : Location::Host());
   TC_RETURN_IF_ERROR(
       call.Fatal(DecodeValues(slot.parts[Part::kValues].bytes(), tree)));
+  if (copy && !whole) return Upload(call, std::move(tree));
   return tree;
 }
 

@@ -20,6 +20,27 @@ constexpr std::string_view ReduceOpName(ReduceOp op) {
   return index < kNumReduceOps ? kNames[index] : "unknown";
 }
 
+// Who adds up a sum or an unweighted mean. All else is reduced by treecomm in
+// rank order, and so, but for kAnyOrder, is a tree of at most 64 KiB.
+enum class Summation : uint8_t {
+  // The backend may add f32, f64 and integers, in an order of its own. f16 and
+  // bf16 may be added node by node, in f32, and are rounded once.
+  kDefault,
+  // treecomm does, in rank order, so every backend gives the same bits.
+  kDeterministic,
+  // The backend may add f16 and bf16 too, and may round at every step.
+  kFastHalves,
+  // As kDefault, whatever the size.
+  kAnyOrder,
+};
+
+constexpr std::string_view SummationName(Summation summation) {
+  constexpr std::string_view kNames[] = {"default", "deterministic",
+                                         "fast halves", "any order"};
+  return summation <= Summation::kAnyOrder ? kNames[static_cast<int>(summation)]
+                                           : "unknown";
+}
+
 // Complex numbers have no min or max. Every other pair works.
 constexpr bool CanReduce(DType dtype, ReduceOp op) {
   return !IsComplex(dtype) || (op != ReduceOp::kMin && op != ReduceOp::kMax);

@@ -218,7 +218,19 @@ absl::StatusOr<Tensor> ViewNumpy(PyObject* object,
                                   std::move(options)));
 }
 
+// None unless the tensor lies in a block that PyTorch allocated.
+nb::object MakeViewOfBlock(const Tensor& tensor) {
+  return Helper("view_of_block")(
+      reinterpret_cast<uintptr_t>(tensor.owner().get()),
+      reinterpret_cast<uintptr_t>(tensor.data()),
+      static_cast<int>(tensor.dtype()), MakeTuple(tensor.shape()),
+      MakeTuple(tensor.strides()));
+}
+
 nb::object MakeTorch(const Tensor& tensor) {
+  if (!tensor.location().is_host() && tensor.num_bytes() > 0) {
+    if (nb::object view = MakeViewOfBlock(tensor); !view.is_none()) return view;
+  }
   if (const DLPackExchangeAPI* api = LoadTorch().exchange) [[likely]] {
     void* made = nullptr;
     if (api->managed_tensor_to_py_object_no_sync(Check(ToDLPack(tensor)),

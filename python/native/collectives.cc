@@ -39,7 +39,8 @@ void ReadOps(Object op, Path& path, ReduceOptions& options) {
 
 ReduceOptions ToReduceOptions(Invocation& call, Object op, Object weight,
                               Object missing, bool deterministic,
-                              bool fast_halves, Object out, bool check) {
+                              bool fast_halves, bool any_order, Object out,
+                              bool check) {
   ReduceOptions options = {.check = check, .timeout = call.timeout()};
   call.Parse("op", [&] {
     Path path;
@@ -51,32 +52,28 @@ ReduceOptions ToReduceOptions(Invocation& call, Object op, Object weight,
   call.Parse("missing", [&] {
     options.missing = ToEnum<Missing>(missing, {"error", "skip"});
   });
-  if (deterministic) options.summation = Summation::kDeterministic;
-  if (fast_halves) {
-    options.summation = Summation::kFastHalves;
-    call.Parse("fast_halves", [&] {
-      if (deterministic)
-        Raise(absl::InvalidArgumentError(
-            "it cannot be combined with `deterministic`"));
-    });
-  }
+  options.summation = call.ToSummation(deterministic, fast_halves, any_order);
   options.out = call.Out(out);
   return options;
 }
 
 nb::object CallAllReduce(Invocation& call, Object tree, Object op,
                          Object weight, Object missing, bool deterministic,
-                         bool fast_halves, Object out, bool check) {
-  const ReduceOptions options = ToReduceOptions(
-      call, op, weight, missing, deterministic, fast_halves, out, check);
+                         bool fast_halves, bool any_order, Object out,
+                         bool check) {
+  const ReduceOptions options =
+      ToReduceOptions(call, op, weight, missing, deterministic, fast_halves,
+                      any_order, out, check);
   return call.Run(AllReduce, PrepareAllReduce, call.Input(tree), options);
 }
 
 nb::object CallReduce(Invocation& call, Object tree, Object op, Object weight,
                       Object missing, int root, bool deterministic,
-                      bool fast_halves, Object out, bool check) {
-  ReduceOptions options = ToReduceOptions(
-      call, op, weight, missing, deterministic, fast_halves, out, check);
+                      bool fast_halves, bool any_order, Object out,
+                      bool check) {
+  ReduceOptions options =
+      ToReduceOptions(call, op, weight, missing, deterministic, fast_halves,
+                      any_order, out, check);
   options.root = root;
   return call.Run(Reduce, PrepareReduce, call.Input(tree), options);
 }
@@ -181,6 +178,7 @@ void DefineCollectives(CommunicatorType& type) {
   const auto missing = "missing"_a.none() = "error";
   const auto deterministic = "deterministic"_a = false;
   const auto fast_halves = "fast_halves"_a = false;
+  const auto any_order = "any_order"_a = false;
 
   DefineOperation(
       type, "broadcast", kAlsoPrepared, CallBroadcast,
@@ -195,13 +193,13 @@ void DefineCollectives(CommunicatorType& type) {
       "summed. `weight` is this rank's in a mean. With missing=\"skip\" each "
       "key is reduced over the ranks that have it. `deterministic` adds large "
       "trees in rank order too, and `fast_halves` lets the backend add f16 and "
-      "bf16 in their own precision.",
-      tree, op, weight, missing, keywords, deterministic, fast_halves, out,
-      check);
+      "bf16 in their own precision. `any_order` lets it add small trees too.",
+      tree, op, weight, missing, keywords, deterministic, fast_halves,
+      any_order, out, check);
   DefineOperation(type, "reduce", kAlsoPrepared, CallReduce,
                   "`all_reduce` for the root alone, detached. Others get None.",
                   tree, op, weight, missing, root, keywords, deterministic,
-                  fast_halves, out, check);
+                  fast_halves, any_order, out, check);
   DefineOperation(
       type, "all_gather", kAlsoPrepared, CallAllGather,
       "A list of every rank's tree, detached. Ranks may differ in anything.",

@@ -54,6 +54,21 @@ void Invocation::Parse(const char* option, absl::FunctionRef<void()> convert) {
   }
 }
 
+Summation Invocation::ToSummation(bool deterministic, bool fast_halves,
+                                  bool any_order) {
+  if (deterministic + fast_halves + any_order > 1) {
+    Parse(any_order ? "any_order" : "fast_halves", [&] {
+      Raise(absl::InvalidArgumentError(
+          deterministic ? "it cannot be combined with `deterministic`"
+                        : "it cannot be combined with `fast_halves`"));
+    });
+  }
+  return deterministic ? Summation::kDeterministic
+         : fast_halves ? Summation::kFastHalves
+         : any_order   ? Summation::kAnyOrder
+                       : Summation::kDefault;
+}
+
 const Tree* Invocation::Out(nb::handle out) {
   // A receive has no other tree to carry a refusal.
   if (!refusal_.ok()) return &kept().out.emplace(Tree::Invalid(refusal_));
@@ -124,10 +139,12 @@ std::optional<Tree> Invocation::Differentiable(nb::handle tree, nb::handle out,
 }
 
 nb::object Invocation::Bind(Prepared prepared, bool tree_per_rank) {
-  PythonPrepared bound = {comm_, converter_.HoldStorage(),
-                          DestroyedWithoutGil(std::move(prepared))};
+  PythonPrepared bound = {comm_, {}, DestroyedWithoutGil(std::move(prepared))};
   bound.result = tree_per_rank ? Unflatten()(converter_, bound.core->results())
                                : converter_.Unflatten(bound.core->result());
+  // A GPU's results are views of PyTorch's storages, which can be resized too.
+  if (!comm().location().is_host()) Input(bound.result);
+  bound.storages = converter_.HoldStorage();
   return nb::cast(std::move(bound));
 }
 

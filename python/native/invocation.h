@@ -19,6 +19,7 @@
 
 #include "treecomm/core/runtime/communicator.h"
 #include "treecomm/core/runtime/prepared.h"
+#include "treecomm/core/tensor/reduce_op.h"
 #include "treecomm/python/native/arrays.h"
 #include "treecomm/python/native/communicator.h"
 #include "treecomm/python/native/interpreter.h"
@@ -78,6 +79,9 @@ class Invocation {
   void Parse(const char* option, absl::FunctionRef<void()> convert);
   // For a call with no tree to carry the error: raises it on this rank alone.
   void RaiseIfRefused() const { Check(refusal_); }
+
+  // At most one of these options may be set.
+  Summation ToSummation(bool deterministic, bool fast_halves, bool any_order);
 
   // These are null for None, and last until the call has ended.
   const Tree* Out(nb::handle out);

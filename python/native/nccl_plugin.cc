@@ -12,7 +12,8 @@ void TreecommOpenNccl(NcclRequest& request,
                                    .gpu = request.gpu,
                                    .stream = request.stream,
                                    .allocate = request.allocate,
-                                   .waits_for_previous_stream = false},
+                                   .waits_for_previous_stream = false,
+                                   .one_dtype_per_block = true},
                                   std::move(request.control));
 }
 

@@ -134,18 +134,24 @@ nb::object CallHeadsToSeq(Invocation& call, Object tree, Object split,
 }
 
 nb::object CallReshard(Invocation& call, Object tree, Object src, Object dst,
-                       Object shapes, Object out, bool copy, bool check) {
+                       Object shapes, bool deterministic, bool fast_halves,
+                       bool any_order, Object out, bool copy, bool check) {
   const Layouts from = ToLayouts(call, "src", src);
   const Layouts to = ToLayouts(call, "dst", dst);
-  const ReshardOptions options = {call.Shapes(shapes), call.Out(out), copy,
-                                  check, call.timeout()};
+  const Summation summation =
+      call.ToSummation(deterministic, fast_halves, any_order);
+  const ReshardOptions options = {
+      call.Shapes(shapes), call.Out(out), copy, check,
+      call.timeout(),      summation};
   if (const std::optional<Tree> input =
           call.Differentiable(tree, out, /*may_lack=*/true)) {
     return call.Run(Reshard, PrepareReshard, *input, from, to, options);
   }
-  return call.WithGradients("reshard", tree, "src"_a = src, "dst"_a = dst,
-                            "global_shapes"_a = shapes, "out"_a = out,
-                            "copy"_a = copy, "check"_a = check);
+  return call.WithGradients(
+      "reshard", tree, "src"_a = src, "dst"_a = dst, "global_shapes"_a = shapes,
+      "deterministic"_a = deterministic, "fast_halves"_a = fast_halves,
+      "any_order"_a = any_order, "out"_a = out, "copy"_a = copy,
+      "check"_a = check);
 }
 
 nb::object CallDistribute(Invocation& call, Object tree, Object dst, int root,
@@ -252,8 +258,12 @@ void DefineShardedOperations(CommunicatorType& type) {
       "Moves every tensor from one layout to another. Gradients flow.\n\n"
       "`src` and `dst` are each a Layout, a function of path, dtype and ndim, "
       "or a tree of those that is a prefix of `tree`. `global_shapes`, a tree "
-      "of Specs, spares the ranks telling each other their shapes.",
-      tree, src, dst, keywords, shapes, out, copy, check);
+      "of Specs, spares the ranks telling each other their shapes. For a "
+      "Partial, `deterministic` keeps to the mesh's order, `any_order` lets "
+      "the backend add whatever the size, and `fast_halves` lets it add f16 "
+      "and bf16 too.",
+      tree, src, dst, keywords, shapes, "deterministic"_a = false,
+      "fast_halves"_a = false, "any_order"_a = false, out, copy, check);
   DefineOperation(type, "distribute", kAlsoAsync, CallDistribute,
                   "This rank's parts of the root's full tree, detached.", tree,
                   dst, "root"_a = 0, keywords, out, copy);

@@ -4,7 +4,6 @@ import ctypes
 import sys
 import threading
 import types
-import weakref
 from pathlib import Path
 
 import pytest
@@ -17,10 +16,6 @@ STAND_IN = Path(__file__).with_name("libnccl_stand_in.so")
 CHECK = Path(__file__).parents[2] / "tools/bundle/check_torch.py"
 
 
-class Block:
-    """What PyTorch's allocator would own."""
-
-
 def on_the_stand_in(control):
     """Needs a process of its own. A GPU's tensors are meta tensors that know their address."""
     from concurrent.futures import ThreadPoolExecutor
@@ -30,33 +25,33 @@ def on_the_stand_in(control):
     gpus = ctypes.CDLL(STAND_IN)
     gpus.TreecommStandInStream.restype = gpus.TreecommStandInAllocate.restype = ctypes.c_void_p
     gpus.TreecommStandInAllocate.argtypes = ctypes.c_int64, ctypes.c_void_p
-    mine, store, blocks = threading.local(), dist.HashStore(), weakref.WeakSet()
+    mine, store = threading.local(), dist.HashStore()
     torch.cuda.current_device = lambda: 0  # Rank 1's group is bound to another.
     torch.cuda.current_stream = lambda gpu: types.SimpleNamespace(cuda_stream=mine.stream)
     del torch.Tensor.__dlpack_c_exchange_api__
-    from_capsule, describe = _arrays.tensor_from_capsule, _arrays.describe_tensor
+    view_of_block, describe = _arrays.view_of_block, _arrays.describe_tensor
 
-    def tensor_from_capsule(capsule, dtype):
-        address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-        start = address_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
-        # A DLTensor begins with its address, and the type and number of its device.
-        kind, gpu = device = (ctypes.c_int32 * 2).from_address(start + 8)
-        device[:] = 1, 0
-        unreadable = from_capsule(capsule, dtype)
-        if kind == 1:
-            return unreadable
+    def on_gpu(*facts):
+        unreadable = view_of_block(*facts)
         tensor = torch.empty_like(unreadable, device="meta")
-        tensor.memory, tensor.gpu = unreadable, gpu
+        tensor.memory, tensor.gpu = unreadable, mine.gpu
         return tensor
 
     def describe_tensor(x):
         return (*describe(x.memory)[:4], x.gpu) if x.is_meta else describe(x)
 
-    _arrays.tensor_from_capsule, _arrays.describe_tensor = tensor_from_capsule, describe_tensor
+    _arrays.view_of_block, _arrays.describe_tensor = on_gpu, describe_tensor
 
-    def allocate(gpu, size):
-        blocks.add(block := Block())
-        return block, gpus.TreecommStandInAllocate(size, mine.stream)
+    def empty(gpu, size):
+        memory = (ctypes.c_byte * size).from_address(
+            gpus.TreecommStandInAllocate(size, mine.stream)
+        )
+        return torch.frombuffer(memory, dtype=torch.uint8)
+
+    def check_storages(tree):
+        """Leaves of one dtype share a storage, and `torch.save` refuses any others that do."""
+        x, y, ids = (tree[key].memory.untyped_storage().data_ptr() for key in ("x", "y", "ids"))
+        assert x == y != ids
 
     def connect(store, name, rank, *arguments, connect=_gloo.connect):
         connected = connect(store, name, rank, *arguments)
@@ -64,22 +59,26 @@ def on_the_stand_in(control):
             raise RuntimeError("no route to host")
         return connected
 
-    _torch_backends._allocate, _gloo.connect = allocate, connect
+    _torch_backends._empty, _gloo.connect = empty, connect
 
     def run(rank):
-        mine.stream = gpus.TreecommStandInStream(rank)
+        mine.stream, mine.gpu = gpus.TreecommStandInStream(rank), rank
         group = _torch_groups.Group((0, 1), rank, {}, store, rank or None)
         options = _core.Options(60, None, None)
         comm = _torch_backends.open_nccl(group, store, options, control == "shm", str(STAND_IN))
         assert (comm.backend, comm.device) == ("nccl", f"cuda:{rank}")
-        tree = comm.broadcast({"x": torch.arange(5.0).numpy(), "name": "a"} if rank == 0 else None)
-        assert tree["x"].gpu == rank and len(blocks) > 0
+        batch = {"x": torch.arange(5.0), "y": torch.ones(3), "ids": torch.arange(2), "name": "a"}
+        tree = comm.broadcast(batch if rank == 0 else None)
+        for result in tree, comm.all_reduce(batch), comm.all_reduce(tree), *comm.all_gather(tree):
+            check_storages(result)
         mine.stream = gpus.TreecommStandInStream(rank)
         part = comm.split(0)
         waits = gpus.TreecommStandInHostWaits(rank)
         total = part.all_reduce(tree)
         assert gpus.TreecommStandInHostWaits(rank) - waits == (control == "nccl")
         comm.synchronize()
+        assert comm.to_host(comm.all_reduce(batch))["ids"].tolist() == [0, 2]
+        assert comm.to_host(total)["y"].tolist() == [2, 2, 2]
         return comm.to_host(total)["x"].tolist(), total["x"]
 
     with ThreadPoolExecutor(2) as threads:

@@ -24,7 +24,7 @@ def test_broadcast_from_every_root(comm):
 @on(5)
 def test_large_reductions_and_gathers(comm):
     mine = iota(LARGE) * (comm.rank + 1)
-    for options in {}, {"deterministic": True}, {"fast_halves": True}:
+    for options in {}, {"deterministic": True}, {"fast_halves": True}, {"any_order": True}:
         assert torch.equal(comm.all_reduce(mine, **options), iota(LARGE) * 15)
     for rank, part in enumerate(comm.all_gather(mine[comm.rank :])):
         assert torch.equal(part, iota(LARGE)[rank:] * (rank + 1))
@@ -267,6 +267,8 @@ def test_a_bad_option_on_one_rank_fails_all(comm):
         ("seq_to_heads", (x, split), {}, {"groups": 1.5}, "groups"),
         ("heads_to_seq", (iota(4, 1), split), {}, {"heads": 2}, "heads"),
         ("reshard", (x, rows), {"dst": rows}, {"dst": "rows"}, "dst: expected a Layout"),
+        ("all_reduce", (x,), {}, {"any_order": True, "fast_halves": True}, "any_order"),
+        ("reshard", (x, rows, rows), {}, {"any_order": True, "deterministic": True}, "any_order"),
         ("reshard", (x, rows), {"dst": rows}, {"dst": looped}, "depth"),
         ("distribute", (x,), {"dst": rows}, {"dst": 1}, "dst"),
         ("collect", (x, rows), {}, {"root": "first"}, "root"),

@@ -4,6 +4,7 @@ import functools
 import importlib
 import operator
 import sys
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -152,6 +153,21 @@ def tensor_from_capsule(capsule: Any, dtype: int) -> Any:
     import torch
 
     return torch.from_dlpack(capsule).view(getattr(torch, _LONG_NAMES[dtype]))
+
+
+# The tensors of bytes that a GPU communicator has from PyTorch's allocator, by address.
+blocks: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def view_of_block(start: int, address: int, dtype: int, shape: Any, strides: Any) -> Any:
+    """A tensor on the storage of the block at `start`, so that `record_stream` reaches it.
+
+    Unlike a slice, it has its own version, so writing one leaf spoils no other's gradient.
+    """
+    if (block := blocks.get(start)) is None:
+        return None
+    view = block.new_empty(0, dtype=getattr(sys.modules["torch"], _LONG_NAMES[dtype]))
+    return view.set_(block.untyped_storage(), (address - start) // view.itemsize, shape, strides)
 
 
 def numpy_api() -> Any:

@@ -291,6 +291,7 @@ def reshard(
     **options: Any,
 ) -> Tree:
     before, after = _RecordedLayouts(src), _RecordedLayouts(dst)
+    summation = {name: options[name] for name in ("deterministic", "fast_halves", "any_order")}
     result = comm.reshard(
         _core.Tracked(tree),
         before.argument,
@@ -323,6 +324,7 @@ def reshard(
             global_shapes=shapes,
             check=check,
             timeout=timeout,
+            **summation,
         )
         shares = _shares_of_extremes(comm, saved, sources, timeout) if saved else {}
         mine = {path: grad for path, grad in moved.items() if comm.rank in sources[path].mesh}

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from . import _core, _gloo
+from . import _arrays, _core, _gloo
 from ._errors import Error, make_error
 from ._torch_groups import Group
 
@@ -73,8 +73,13 @@ def _open_control(
     return None
 
 
+def _empty(gpu: int, size: int) -> torch.Tensor:
+    return torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", gpu))
+
+
 def _allocate(gpu: int, size: int) -> tuple[Any, int]:
-    memory = torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", gpu))
+    memory = _empty(gpu, size)
+    _arrays.blocks[memory.data_ptr()] = memory
     return memory, memory.data_ptr()
 
 

@@ -29,6 +29,12 @@ void CheckTogether(Rank& me, const Trial& trial, bool right, CallSite site) {
 
 }  // namespace
 
+bool MayAddNodeByNode(const Rank& me) {
+  const int neighbours = static_cast<int>(me.comm().neighbours().size());
+  return neighbours > 0 && neighbours < me.size() - 1 &&
+         me.comm().backend() != "gloo";
+}
+
 Stats CheckScript(Rank& me, std::shared_ptr<const Script> script,
                   const Mode& mode, CallSite site) {
   absl::StatusOr<Trial> trial =
@@ -63,7 +69,9 @@ std::pair<Call, std::vector<Tree>> Uniform(const Rank& me, Call call,
 }
 
 Stats CheckCall(Rank& me, const Call& call, const Mode& mode, CallSite site) {
-  return CheckScript(me, ScriptOf(call), mode, site);
+  Call known = call;
+  known.node_by_node = MayAddNodeByNode(me);
+  return CheckScript(me, ScriptOf(std::move(known)), mode, site);
 }
 
 Stats CheckCall(Rank& me, const Call& call, absl::FunctionRef<Value(int)> input,

@@ -47,6 +47,9 @@ absl::Status TryPrepare(Rank& me, const Call& call, const Tree& tree,
 // A call of `op` with default options, whose root, if it has one, is `root`.
 Call Rooted(Op op, int root);
 
+// For Call::node_by_node.
+bool MayAddNodeByNode(const Rank& me);
+
 }  // namespace treecomm::model
 
 #endif  // TREECOMM_TESTS_CONFORMANCE_CHECK_CALL_H_

@@ -31,7 +31,8 @@ void CheckRandomCall(Rank& me, int operation, Way way, bool or_checked,
   const std::shared_ptr<const Script> script = RandomScript(
       operation, me.size(), shared,
       {.large_bytes = shared.Between(large_bytes / 2, large_bytes * 3 / 2),
-       .uncheckable = way == Way::kUnchecked});
+       .uncheckable = way == Way::kUnchecked,
+       .node_by_node = MayAddNodeByNode(me)});
   const Mode mode =
       RandomMode({.out = shared.OneIn(2) ? Out::kSeparate : Out::kNone,
                   .check = way != Way::kUnchecked,

@@ -257,8 +257,8 @@ CONFORMANCE_CASE(Reduce, EveryDTypeAndOp) {
 CONFORMANCE_CASE(Reduce, EachSummationKeepsItsPromise, .min_ranks = 3,
                  .max_ranks = 4) {
   for (const Summation summation :
-       {Summation::kDefault, Summation::kDeterministic,
-        Summation::kFastHalves}) {
+       {Summation::kDefault, Summation::kDeterministic, Summation::kFastHalves,
+        Summation::kAnyOrder}) {
     for (const DType dtype : {DType::kF32, DType::kBF16}) {
       // The last size that is in rank order whatever the option, and the next.
       for (const int more : {0, 1}) {

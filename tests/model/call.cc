@@ -106,10 +106,13 @@ class Reducer {
 
   // It may add integers too, but they come out the same in any order.
   bool BackendMayAdd(DType dtype) const {
-    if (!large_ || call_.summation == Summation::kDeterministic) return false;
-    return dtype == DType::kF32 || dtype == DType::kF64 ||
-           (call_.summation == Summation::kFastHalves &&
-            (dtype == DType::kF16 || dtype == DType::kBF16));
+    if (call_.summation == Summation::kDeterministic) return false;
+    if (dtype == DType::kF16 || dtype == DType::kBF16) {
+      return large_ &&
+             (call_.summation == Summation::kFastHalves || call_.node_by_node);
+    }
+    return (dtype == DType::kF32 || dtype == DType::kF64) &&
+           (large_ || call_.summation == Summation::kAnyOrder);
   }
 
   const Call& call_;

@@ -69,6 +69,7 @@ struct Call {
   std::vector<std::optional<double>> weights = {};  // Empty, or one per rank.
   Missing missing = Missing::kError;
   Summation summation = Summation::kDefault;
+  bool node_by_node = false;  // Whether the backend adds large halves so.
 };
 
 // `call` with inputs in which rank r passes `input(r)`, in an all-to-all to

@@ -140,9 +140,9 @@ Value Addend(Value tree, Missing missing, Random& random) {
 void FillReduction(Call& call, int ranks, Random& random,
                    const TreeOptions& options) {
   call.reduce_op = RandomReduceOp(random);
-  call.summation =
-      random.Pick({Summation::kDefault, Summation::kDefault,
-                   Summation::kDeterministic, Summation::kFastHalves});
+  call.summation = random.Pick({Summation::kDefault, Summation::kDefault,
+                                Summation::kDeterministic,
+                                Summation::kFastHalves, Summation::kAnyOrder});
   if (!options.uncheckable && random.OneIn(3)) call.missing = Missing::kSkip;
   const bool by_subtree = random.OneIn(2);
   Value tree = RandomTree(random, options);

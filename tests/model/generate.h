@@ -21,6 +21,7 @@ struct TreeOptions {
   // Only what can go without an agreement: tensors and nulls, and in a call no
   // weights and no missing keys.
   bool uncheckable = false;
+  bool node_by_node = false;  // As in a Call.
 };
 
 // Any bits, everyday numbers, or those with zeros, infinities and NaNs among

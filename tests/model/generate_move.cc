@@ -197,6 +197,9 @@ Move RandomMove(MoveOp op, int ranks, Random& random,
   }
   if (HasLayouts(op)) {
     FillLayouts(move, random);
+    move.summation =
+        random.Pick({Summation::kDefault, Summation::kDeterministic,
+                     Summation::kFastHalves, Summation::kAnyOrder});
   } else {
     FillSequence(move, random);
   }

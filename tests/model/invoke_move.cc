@@ -67,7 +67,7 @@ struct Arguments {
       dst = InSomeForm(move, move.dst, move.whole, {}, random);
       if (move.declared) specs = SpecsOf(move.whole);
       const Tree* global = move.declared ? &specs : nullptr;
-      reshard = {global, out, copy, check, timeout};
+      reshard = {global, out, copy, check, timeout, move.summation};
       distribute = {root, out, copy, timeout};
       collect = {move.root, global, out, copy, timeout};
       return;

@@ -75,6 +75,7 @@ struct Move {
   // Whether ranks are told the global shapes, the split of a Dispatch or a
   // Scatter, or `heads`.
   bool declared = false;
+  Summation summation = Summation::kDefault;  // For a Reshard.
 };
 
 // The entries of the sequence dim that `rank` has.

@@ -195,7 +195,9 @@ std::shared_ptr<const Script> RandomScript(int operation, int ranks,
                                            Random& random,
                                            const TreeOptions& options) {
   if (operation < kNumOps) {
-    return ScriptOf(RandomCall(kAllOps[operation], ranks, random, options));
+    Call call = RandomCall(kAllOps[operation], ranks, random, options);
+    call.node_by_node = options.node_by_node;
+    return ScriptOf(std::move(call));
   }
   return ScriptOf(RandomMove(static_cast<MoveOp>(operation - kNumOps), ranks,
                              random, options));

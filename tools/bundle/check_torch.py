@@ -1,6 +1,7 @@
 """Checks treecomm.from_torch against PyTorch's own collectives, under torchrun."""
 
 import argparse
+import io
 import os
 from pathlib import Path
 from typing import Any
@@ -21,11 +22,15 @@ def check_values(comm: treecomm.Communicator) -> None:
     for device in comm.device, "cpu":
         got = comm.broadcast(batch(device) if comm.rank == 0 else None)
         torch.testing.assert_close(got, batch(comm.device), rtol=0, atol=0)
+        torch.save(got, io.BytesIO())
 
     mine = (torch.arange(ELEMENTS, device=comm.device) % 1000 + comm.rank).float()
     want = mine.clone()
     dist.all_reduce(want)
     assert torch.equal(comm.all_reduce({"x": mine})["x"], want)
+    assert torch.equal(comm.all_reduce(mine, async_op=True).wait(), want)
+    with torch.inference_mode():
+        assert torch.equal(comm.all_reduce(mine), want)
 
     try:
         comm.all_reduce({f"key {comm.rank}": mine})
@@ -50,6 +55,22 @@ def check_allocator(comm: treecomm.Communicator) -> None:
     before = torch.cuda.memory_allocated()
     total = comm.all_reduce(mine)
     assert torch.cuda.memory_allocated() - before >= total.nbytes
+
+
+def check_record_stream(comm: treecomm.Communicator) -> None:
+    """A result's memory is not used again while a stream that was recorded still reads it."""
+    mine = torch.ones(ELEMENTS, device=comm.device)
+    total = comm.all_reduce(mine)
+    comm.synchronize()
+    side = torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(500_000_000)
+        copy = total.clone()
+    total.record_stream(side)
+    del total
+    others = [torch.zeros_like(mine) for _ in range(8)]
+    side.synchronize()
+    assert copy.eq(comm.size).all() and not any(other.any() for other in others)
 
 
 def check_no_stall(comm: treecomm.Communicator) -> None:
@@ -102,7 +123,7 @@ def main() -> None:
     comm = treecomm.from_torch(device=options.device, timeout=30)
     checks = [check_values, check_gradients]
     if on_gpu:
-        checks += [check_allocator, check_no_stall, check_streams]
+        checks += [check_allocator, check_record_stream, check_no_stall, check_streams]
     for check in checks:
         check(comm)
     comm.barrier()

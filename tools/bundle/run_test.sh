@@ -53,6 +53,9 @@ has output 'kernels_target +MISSED' && has output '^TARGET MISSED' && lacks outp
 
 check 0 FOUND='1 0 0'
 lacks output MISSED
+[[ $(echo treecomm-results/*) == 'treecomm-results/logs.tar.gz treecomm-results/summary.txt' ]] ||
+  fail 'it must leave one archive and one summary'
+has treecomm-results/summary.txt ^PASSED && has <(tar -tf treecomm-results/logs.tar.gz) suite_3.*2.log
 [[ $(grep -m 1 -E '^(collectives|conformance|python3)' calls) == collectives* ]] ||
   fail 'a slow test could take the time of the benchmarks'
 has calls '^python3 2/3 rank2 lo .*check_torch.py --store=' && has output 'torch_2_on_one_gpu +ok'

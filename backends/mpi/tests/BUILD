@@ -7,6 +7,8 @@ tc_binary(
     name = "transport",
     srcs = ["transport_test.cc"],
     deps = [
+        "//backends:launched_process",
+        "//backends/mpi:control",
         "//backends/mpi:transport",
         "//backends/p2p",
         "@abseil-cpp//absl/status",

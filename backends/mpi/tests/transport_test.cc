@@ -18,6 +18,7 @@
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "gtest/gtest.h"
+#include "treecomm/backends/launched_process.h"
 #include "treecomm/backends/p2p/tuning.h"
 
 namespace treecomm::internal::mpi {
@@ -131,6 +132,16 @@ void ExpectBatchArrives(Transport& transport, const std::vector<int>& roots) {
   for (int i = 0; i < std::ssize(roots); ++i)
     EXPECT_TRUE(buffers[i] == sent(i));
   EXPECT_TRUE(size == 1 || lefts == Pattern(left, lefts.size()));
+}
+
+TEST(MpiControl, IsOfferedOnlyToTheJobThatMpiSpans) {
+  int rank = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  ASSERT_NE(open_mpi_control, nullptr);
+  EXPECT_EQ(open_mpi_control(rank, 5, kLong).value()->rank(), rank);
+  EXPECT_EQ(open_mpi_control(rank, 6, kLong).value(), nullptr);
+  EXPECT_TRUE(absl::IsFailedPrecondition(
+      open_mpi_control((rank + 1) % 5, 5, kLong).status()));
 }
 
 TEST(MpiTransport, MovesSlotsAndBatchesOnEverySizeOfGroup) {

@@ -135,6 +135,7 @@ void CheckTransfers(NcclApi& nccl, const FakeLibnccl& fake) {
   EXPECT_EQ(post(Kind::kBroadcast), "broadcast 0xa 0xb 64 1 5 0xc 0xd");
   EXPECT_EQ(post(Kind::kAllGather), "allgather 0xa 0xb 64 1 0xc 0xd");
   EXPECT_EQ(post(Kind::kReduce), "reduce 0xa 0xb 8 8 0 5 0xc 0xd");
+  EXPECT_EQ(post(Kind::kReduceScatter), "reducescatter 0xa 0xb 8 8 0 0xc 0xd");
   const std::pair<DType, ncclDataType_t> types[] = {
       {DType::kI8, ncclInt8},     {DType::kU8, ncclUint8},
       {DType::kI32, ncclInt32},   {DType::kU32, ncclUint32},

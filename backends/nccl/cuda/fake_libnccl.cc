@@ -101,6 +101,11 @@ ncclResult_t ncclReduce(const void* src, void* dst, size_t count,
                         ncclComm_t comm, cudaStream_t stream) {
   return Note("reduce", src, dst, count, type, op, root, comm, stream);
 }
+ncclResult_t ncclReduceScatter(const void* src, void* dst, size_t count,
+                               ncclDataType_t type, ncclRedOp_t op,
+                               ncclComm_t comm, cudaStream_t stream) {
+  return Note("reducescatter", src, dst, count, type, op, comm, stream);
+}
 
 }  // extern "C"
 // NOLINTEND(readability-identifier-naming)

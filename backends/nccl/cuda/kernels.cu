@@ -48,13 +48,13 @@ TC_KERNEL const std::byte* TableOf(const KernelArgs& args) {
 }
 
 __global__ void TC_LAUNCH_BOUNDS
-    TreecommCopy(const __grid_constant__ KernelArgs args) {
+TreecommCopy(const __grid_constant__ KernelArgs args) {
   GpuBlock block;
   CopyTile(block, args, TableOf(args), blockIdx.x);
 }
 
 __global__ void TC_LAUNCH_BOUNDS
-    TreecommReduce(const __grid_constant__ KernelArgs args) {
+TreecommReduce(const __grid_constant__ KernelArgs args) {
   GpuBlock block;
   ReduceTile(block, args, TableOf(args), blockIdx.x);
 }

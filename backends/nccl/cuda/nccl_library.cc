@@ -36,6 +36,7 @@ constexpr char kSoname[] = "libnccl.so.2";
   X(ncclGroupStart)              \
   X(ncclRecv)                    \
   X(ncclReduce)                  \
+  X(ncclReduceScatter)           \
   X(ncclSend)
 
 struct Calls {
@@ -132,6 +133,12 @@ class NcclLibrary final : public NcclApi {
     return TC_NCCL(ncclCommInitRankConfig, Raw(comm), size,
                    std::bit_cast<ncclUniqueId>(id), rank, &config);
   }
+  absl::Status InitBlockingRank(const UniqueId& id, int rank, int size,
+                                Comm* comm) override {
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    return TC_NCCL(ncclCommInitRankConfig, Raw(comm), size,
+                   std::bit_cast<ncclUniqueId>(id), rank, &config);
+  }
   absl::Status Split(Comm parent, int color, int key, int max_ctas,
                      Comm* child) override {
     ncclConfig_t config = Nonblocking(max_ctas);
@@ -183,6 +190,9 @@ class NcclLibrary final : public NcclApi {
       case Transfer::Kind::kReduce:
         return TC_NCCL(ncclReduce, src, dst, bytes / DTypeSize(dtype),
                        SummedType(dtype), ncclSum, peer, Raw(comm), on);
+      case Transfer::Kind::kReduceScatter:
+        return TC_NCCL(ncclReduceScatter, src, dst, bytes / DTypeSize(dtype),
+                       SummedType(dtype), ncclSum, Raw(comm), on);
     }
     return absl::AbortedError("NCCL has no such transfer");
   }

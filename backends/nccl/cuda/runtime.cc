@@ -194,7 +194,7 @@ class CudaRuntime final : public CudaApi {
       cudaFuncAttributes attributes;
       TC_RETURN_IF_ERROR(
           ToStatus(cudaFuncGetAttributes(&attributes, KernelFunction(kernel)),
-                   "loading the kernels, which need sm_80 or later,"));
+                   "loading the kernels, which need sm_75 or later,"));
     }
     return absl::OkStatus();
   }

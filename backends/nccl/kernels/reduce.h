@@ -30,16 +30,25 @@ TC_KERNEL void ReducePack(Block& block, const Reduction& reduction,
   TC_UNROLL
   for (int k = 0; k < N; ++k) totals[k] = R::Identity();
 
+  const auto load = [&](uint32_t s) {
+    return s < reduction.num_sources
+               ? block.template Load<Word<sizeof(In)>>(
+                     sources[s].data + index * sizeof(typename R::In))
+               : Word<sizeof(In)>();
+  };
+  // The next source is asked for before this one is used. With one load in
+  // flight for each thread, a GPU would wait for its memory.
+  auto next = load(0);
   TC_NO_UNROLL
   for (uint32_t s = 0; s < reduction.num_sources; ++s) {
-    const ReduceSource source = sources[s];
-    const auto word = block.template Load<Word<sizeof(In)>>(
-        source.data + index * sizeof(typename R::In));
+    const auto word = next;
+    next = load(s + 1);
+    const double weight = sources[s].weight;
     In in;
     memcpy(static_cast<void*>(&in), &word, sizeof(in));
     TC_UNROLL
     for (int k = 0; k < N; ++k) {
-      const auto term = R::Term(in.elements[k], source.weight);
+      const auto term = R::Term(in.elements[k], weight);
       totals[k] = s == 0 ? term : R::Combine(totals[k], term);
     }
   }
@@ -56,7 +65,9 @@ TC_KERNEL void ReducePack(Block& block, const Reduction& reduction,
 template <typename R, typename Block>
 TC_KERNEL void ReduceTileOf(Block& block, const ReduceTask& task,
                             const ReduceSource* sources, uint32_t tile) {
-  constexpr int kPack = kWidest / sizeof(typename R::Out);
+  constexpr size_t kIn = sizeof(typename R::In);
+  constexpr size_t kOut = sizeof(typename R::Out);
+  constexpr int kPack = kWidest / (kIn > kOut ? kIn : kOut);
   constexpr int64_t kTileElements = int64_t{kTilePacks} * kPack;
   const Reduction& reduction = task.reduction;
   const int64_t begin = tile * kTileElements;
@@ -82,7 +93,7 @@ TC_KERNEL void ReduceTile(Block& block, const KernelArgs& args,
   const auto tile = FindTile<ReduceTask, ReduceSource>(args, table, number);
   const ReduceTask task = *tile.task;
   const ReduceSource* sources = tile.extras + task.reduction.first_source;
-  VisitReducer(task.reduction.dtype, task.reduction.op, [&](auto reducer) {
+  VisitReducer(task.reduction, [&](auto reducer) {
     ReduceTileOf<decltype(reducer)>(block, task, sources, tile.index);
   });
 }

@@ -193,9 +193,11 @@ absl::StatusOr<Table> BuildTable(const CopyBatch& batch, int64_t max_units) {
 absl::StatusOr<Table> BuildTable(const ReduceBatch& batch) {
   TableParts<ReduceTask, ReduceSource> parts;
   for (const Reduction& reduction : batch.reductions()) {
+    const int64_t out_size = DTypeSize(reduction.result);
     const int64_t pack =
-        kWidest / DTypeSize(ReducedDType(reduction.dtype, reduction.op));
-    ReduceTask task = {reduction, Address(reduction.dst) % kWidest == 0};
+        kWidest / std::max<int64_t>(DTypeSize(reduction.dtype), out_size);
+    ReduceTask task = {reduction,
+                       Address(reduction.dst) % (pack * out_size) == 0};
     task.reduction.first_source = static_cast<uint32_t>(parts.extras.size());
     for (const ReduceSource& source : batch.sources(reduction)) {
       task.packed &=

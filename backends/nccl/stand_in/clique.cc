@@ -17,16 +17,22 @@ bool IsPairwise(const Transfer& t) {
   return t.kind == Kind::kSend || t.kind == Kind::kRecv;
 }
 bool IsSum(const Transfer& t) {
-  return t.kind == Kind::kAllReduce || t.kind == Kind::kReduce;
+  return t.kind == Kind::kAllReduce || t.kind == Kind::kReduce ||
+         t.kind == Kind::kReduceScatter;
 }
 bool HasPeer(const Transfer& t) {
-  return t.kind != Kind::kAllGather && t.kind != Kind::kAllReduce;
+  return t.kind != Kind::kAllGather && t.kind != Kind::kAllReduce &&
+         t.kind != Kind::kReduceScatter;
 }
 bool Reads(const Transfer& t, int rank) {
   return t.kind == Kind::kBroadcast ? t.peer == rank : t.kind != Kind::kRecv;
 }
 bool Writes(const Transfer& t, int rank) {
   return t.kind == Kind::kReduce ? t.peer == rank : t.kind != Kind::kSend;
+}
+int64_t ReadBytes(const Transfer& t, size_t size) {
+  return t.bytes *
+         (t.kind == Kind::kReduceScatter ? static_cast<int64_t>(size) : 1);
 }
 int64_t WrittenBytes(const Transfer& t, size_t size) {
   return t.bytes *
@@ -230,8 +236,9 @@ class Group final : public Work {
       const Actor& actor = group->stream_.actor;
       Memory& memory = machine_.memory;
       if (Reads(t, group->rank_)) {
-        TC_ASSIGN_OR_RETURN(sources.emplace_back(),
-                            memory.Access(actor, t.src, t.bytes, false));
+        TC_ASSIGN_OR_RETURN(
+            sources.emplace_back(),
+            memory.Access(actor, t.src, ReadBytes(t, parts.size()), false));
       }
       const bool keeps = t.kind == Kind::kBroadcast && t.src == t.dst &&
                          t.peer == group->rank_;
@@ -243,26 +250,26 @@ class Group final : public Work {
     }
     std::vector<std::byte> sum;
     if (IsSum(first)) {
-      sum = Sum(first, sources);
+      sum = Sum(first.dtype, ReadBytes(first, parts.size()), sources);
       sources = {sum.data()};
     }
     for (std::byte* target : targets) {
       for (size_t s = 0; s < sources.size(); ++s) {
         std::memmove(target + s * first.bytes, sources[s], first.bytes);
       }
+      if (first.kind == Kind::kReduceScatter) sources[0] += first.bytes;
     }
     return absl::OkStatus();
   }
 
   // Around a ring from any rank, rounding to the dtype at every step.
-  std::vector<std::byte> Sum(const Transfer& transfer,
+  std::vector<std::byte> Sum(DType dtype, int64_t bytes,
                              absl::Span<const std::byte* const> sources) {
     const size_t start = machine_.Below(sources.size());
-    std::vector<std::byte> sum(sources[start], sources[start] + transfer.bytes);
+    std::vector<std::byte> sum(sources[start], sources[start] + bytes);
     for (size_t s = 1; s < sources.size(); ++s) {
       ReduceBatch step;
-      step.Add(transfer.dtype, ReduceOp::kSum,
-               transfer.bytes / DTypeSize(transfer.dtype),
+      step.Add(dtype, ReduceOp::kSum, bytes / DTypeSize(dtype),
                {{sum.data(), 1}, {sources[(start + s) % sources.size()], 1}},
                sum.data());
       RunOnHost(step);
@@ -281,9 +288,9 @@ class Group final : public Work {
 };
 
 std::string_view CallName(const Transfer& transfer) {
-  constexpr std::string_view kNames[] = {"ncclSend",      "ncclRecv",
-                                         "ncclBroadcast", "ncclAllGather",
-                                         "ncclAllReduce", "ncclReduce"};
+  constexpr std::string_view kNames[] = {
+      "ncclSend",      "ncclRecv",   "ncclBroadcast",    "ncclAllGather",
+      "ncclAllReduce", "ncclReduce", "ncclReduceScatter"};
   return kNames[static_cast<int>(transfer.kind)];
 }
 
@@ -327,9 +334,10 @@ absl::Status ValidateGroup(Memory& memory, const Clique& clique, int rank,
     };
     const bool in_place =
         Reads(t, rank) && Writes(t, rank) && t.dst != nullptr &&
+        t.kind != Kind::kReduceScatter &&
         t.src == t.dst + (t.kind == Kind::kAllGather ? rank * t.bytes : 0);
     if (Reads(t, rank) && !in_place)
-      TC_RETURN_IF_ERROR(use(t.src, t.bytes, false));
+      TC_RETURN_IF_ERROR(use(t.src, ReadBytes(t, size), false));
     if (Writes(t, rank)) {
       TC_RETURN_IF_ERROR(use(t.dst, WrittenBytes(t, size),
                              !in_place || t.kind != Kind::kBroadcast));

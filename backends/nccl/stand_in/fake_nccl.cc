@@ -100,6 +100,12 @@ class FakeNccl final : public NcclApi {
     return Latch(member, call.MayFail());
   }
 
+  // Blocking is not modelled, so the caller asks IsReady here too.
+  absl::Status InitBlockingRank(const UniqueId& id, int rank, int size,
+                                Comm* comm) override {
+    return InitRank(id, rank, size, 0, comm);
+  }
+
   absl::Status Split(Comm parent, int color, int key, int /*max_ctas*/,
                      Comm* child) override {
     Machine::Call call(m_, "ncclCommSplit");

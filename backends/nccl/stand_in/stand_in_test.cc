@@ -103,7 +103,8 @@ struct Rig {
 
   void Duplicate(Comm* children) {
     for (int rank = 0; rank < kGpus; ++rank) {
-      nccl.Split(comm[rank], 0, rank, /*max_ctas=*/0, &children[rank]).IgnoreError();
+      nccl.Split(comm[rank], 0, rank, /*max_ctas=*/0, &children[rank])
+          .IgnoreError();
     }
   }
 

@@ -60,6 +60,9 @@ absl::StatusOr<Redistribution> Redistribution::Make(
     tensors.push_back(leaf);
   }
   made.plan_ = PlanBoxes(tasks, topology);
+  if (made.plan_.gains_if_uncut) {
+    made.uncut_exchange_ = PlanBoxes(tasks, topology, /*uncut=*/true).exchange;
+  }
 
   std::vector<Leaf> leaves(made.own_leaves_.size());
   made.stays_.resize(own.leaves().size());
@@ -123,14 +126,17 @@ absl::Status Redistribution::Bind(Call& call, const Tree& own,
   for (LeafRef ref : IndexOf(result).tensors) {
     work.inputs().push_back(SourceOf(*source, ref.index));
   }
-  for (const Plan* plan : {&plan_.fill, &plan_.exchange, &plan_.scale}) {
+  const bool uncut = plan_.gains_if_uncut && call.uncut();
+  for (const Plan* plan :
+       {&plan_.fill, uncut ? &uncut_exchange_ : &plan_.exchange,
+        &plan_.scale}) {
     work.AddCachedPlan(*plan);
   }
   return absl::OkStatus();
 }
 
 int64_t Redistribution::Footprint() const {
-  return plan_.Footprint() + FootprintOf(result_);
+  return plan_.Footprint() + uncut_exchange_.Footprint() + FootprintOf(result_);
 }
 
 }  // namespace treecomm::internal

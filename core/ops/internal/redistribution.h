@@ -72,6 +72,8 @@ class Redistribution {
   // By leaf of `own`: whether its result is just a view of it.
   std::vector<bool> stays_;
   BoxPlan plan_;
+  // It is made before the ranks know which of the two exchanges they can use.
+  Plan uncut_exchange_;
 };
 
 }  // namespace treecomm::internal

@@ -25,20 +25,6 @@ std::vector<const SubtreeOp*> SortedSubtreeOps(const ReduceOptions& options) {
   return sorted;
 }
 
-uint32_t BackendDTypes(Summation summation, const TransportTraits& traits) {
-  uint32_t allowed = 0;
-  for (int i = 0; i < kNumDTypes; ++i) {
-    const auto dtype = static_cast<DType>(i);
-    const bool half = dtype == DType::kF16 || dtype == DType::kBF16;
-    if (BackendMayAdd(dtype) || (half && summation == Summation::kFastHalves)) {
-      allowed |= 1U << i;
-    }
-  }
-  return summation == Summation::kDeterministic
-             ? 0
-             : allowed & traits.summable_dtypes;
-}
-
 // In a form that does not depend on their order.
 std::string DescribeSubtreeOps(const ReduceOptions& options) {
   std::string text;
@@ -61,7 +47,7 @@ std::string DescribeSubtreeOps(const ReduceOptions& options) {
 absl::Status CheckReduceOptions(const ReduceOptions& options) {
   bool known = static_cast<int>(options.op) < kNumReduceOps &&
                options.missing <= Missing::kSkip &&
-               options.summation <= Summation::kFastHalves;
+               options.summation <= Summation::kAnyOrder;
   bool has_mean = options.op == ReduceOp::kMean;
   for (const auto& [path, op] : options.subtree_ops) {
     known &= static_cast<int>(op) < kNumReduceOps;
@@ -93,9 +79,7 @@ void AddSharedOptions(const ReduceOptions& options, std::optional<int> root,
   shared.Add("op", static_cast<int>(options.op), ReduceOpName(options.op));
   shared.Add("missing", skips, skips ? "skip" : "error");
   shared.Add("summation", static_cast<int>(options.summation),
-             options.summation == Summation::kDefault         ? "default"
-             : options.summation == Summation::kDeterministic ? "deterministic"
-                                                              : "fast halves");
+             SummationName(options.summation));
   shared.Add("root", root.value_or(-1));
 }
 
@@ -167,8 +151,7 @@ absl::StatusOr<ReductionSetup> ReductionSetup::Make(
   }
   ResultLayout result(TreeAccess::Make(std::move(structure), std::move(leaves)),
                       layout.result_offsets);
-  return ReductionSetup{std::move(ops), std::move(layout), std::move(result),
-                        BackendDTypes(options.summation, topology.traits)};
+  return ReductionSetup{std::move(ops), std::move(layout), std::move(result)};
 }
 
 }  // namespace treecomm::internal

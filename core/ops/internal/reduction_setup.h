@@ -51,7 +51,6 @@ struct ReductionSetup {
   ReduceLayout layout;
   // For a block of layout.result_bytes. It has null for each plain value.
   ResultLayout result;
-  uint32_t backend_dtypes;  // As in ReducePolicy.
 };
 
 }  // namespace treecomm::internal

@@ -23,17 +23,23 @@ struct CachedTree {
 
 absl::StatusOr<std::optional<BoxTask>> TaskFor(const Tensor& whole,
                                                const Assignment::Ends& ends,
-                                               ShardingPool& pool) {
+                                               ShardingPool& pool,
+                                               Summation summation) {
   const absl::StatusOr<const Sharding*> src = pool.Get(ends.src, whole.shape());
   const absl::StatusOr<const Sharding*> dst = pool.Get(ends.dst, whole.shape());
   TC_RETURN_IF_ERROR(Annotate("the source layout", src.status()));
   TC_RETURN_IF_ERROR(Annotate("the destination layout", dst.status()));
-  return BoxTask{whole.dtype(), *src, *dst};
+  return BoxTask{whole.dtype(), *src, *dst, summation};
 }
 
 absl::Status ReshardOperation::Propose(Proposal& proposal) {
   proposal.options.Add("global shapes",
                        global_ != nullptr ? "declared ones" : "none declared");
+  proposal.options.Add("summation", static_cast<int>(summation_),
+                       SummationName(summation_));
+  if (summation_ > Summation::kAnyOrder) {
+    return absl::InvalidArgumentError("summation is none of its enum's values");
+  }
   if (global_ == nullptr && call_.unchecked()) {
     return absl::InvalidArgumentError("check=false needs the global shapes");
   }
@@ -87,7 +93,8 @@ absl::StatusOr<Redistribution> ReshardOperation::PlanDeclared(
     }
     const auto& ends = assignment.leaves[alignment.IndexAt(leaf, 1)];
     if (!ends) return std::nullopt;
-    TC_ASSIGN_OR_RETURN(const auto task, TaskFor(*whole, *ends, pool));
+    TC_ASSIGN_OR_RETURN(const auto task,
+                        TaskFor(*whole, *ends, pool, summation_));
     const absl::Status fits =
         CheckPart(part, whole->dtype(), *task->src, call_.rank());
     if (fits.ok()) return task;
@@ -167,7 +174,7 @@ absl::StatusOr<Redistribution> ReshardOperation::PlanInferred(
         const Tensor global,
         parts.Infer(leaf, *examples.leaves()[leaf].get_if<Tensor>(), ends->src,
                     pool));
-    return TaskFor(global, *ends, pool);
+    return TaskFor(global, *ends, pool, summation_);
   };
   return Redistribution::Make(tree_, parts.alignment(), call_.rank(), task_of,
                               call_.topology());

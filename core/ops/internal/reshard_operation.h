@@ -19,10 +19,12 @@ class ReshardOperation {
   // `global` may be null.
   ReshardOperation(Call& call, const Tree& tree, const Layouts& src,
                    const Layouts& dst, const Tree* global,
-                   const ResultOptions& result)
+                   const ResultOptions& result,
+                   Summation summation = Summation::kDefault)
       : call_(call),
         tree_(tree),
         global_(global),
+        summation_(summation),
         layouts_(call, src, dst),
         redistributor_(call, tree, result) {}
 
@@ -41,15 +43,16 @@ class ReshardOperation {
   Call& call_;
   const Tree& tree_;
   const Tree* const global_;
+  const Summation summation_;
   LayoutCheck layouts_;
   Redistributor redistributor_;
   ByteWriter sent_values_;
 };
 
 // The task of moving a tensor of the shape of `whole` between two layouts.
-absl::StatusOr<std::optional<BoxTask>> TaskFor(const Tensor& whole,
-                                               const Assignment::Ends& ends,
-                                               ShardingPool& pool);
+absl::StatusOr<std::optional<BoxTask>> TaskFor(
+    const Tensor& whole, const Assignment::Ends& ends, ShardingPool& pool,
+    Summation summation = Summation::kDefault);
 
 }  // namespace treecomm::internal
 
