@@ -96,6 +96,15 @@ struct ConcatOperation {
     return true;
   }
 
+  std::string_view TagOf(const Alignment& alignment, uint32_t leaf,
+                         int rank) const {
+    tags_of_rank.resize(call.size());
+    if (tags_of_rank[rank].empty()) {
+      tags_of_rank[rank] = TagsOfLeaves(TreeAccess::structure(parts[rank]));
+    }
+    return tags_of_rank[rank][alignment.IndexAt(leaf, rank)];
+  }
+
   // A leaf of the result: a tensor, null, or `values` for a list.
   absl::StatusOr<Leaf> JoinLeaf(const Alignment& alignment, uint32_t leaf,
                                 std::vector<Tree>& values) const {
@@ -118,6 +127,10 @@ struct ConcatOperation {
         length += tensor->ndim() == 0 ? 1 : tensor->shape()[DimOf(*tensor)];
       } else {
         values.emplace_back(*part);
+        // Bindings send values of their own as bytes with a tag.
+        if (part->get_if<Bytes>() != nullptr) {
+          values.back() = values.back().WithTag(TagOf(alignment, leaf, rank));
+        }
       }
     }
     const Leaf* model = first != nullptr ? first : empty;
@@ -144,15 +157,11 @@ struct ConcatOperation {
       return {};
     const auto aligned = TagsOfLeaves(*alignment.structure());
     std::vector<std::string_view> tags = aligned;
-    std::vector<std::vector<std::string_view>> of_rank(call.size());
     for (uint32_t leaf : tensor_leaves) {
       if (adds(leaf)) continue;
       for (int rank = 0; rank < call.size(); ++rank) {
         if (!HasElements(alignment.At(leaf, rank))) continue;
-        if (of_rank[rank].empty()) {
-          of_rank[rank] = TagsOfLeaves(TreeAccess::structure(parts[rank]));
-        }
-        tags[leaf] = of_rank[rank][alignment.IndexAt(leaf, rank)];
+        tags[leaf] = TagOf(alignment, leaf, rank);
         break;
       }
     }
@@ -249,6 +258,8 @@ struct ConcatOperation {
   const ConcatOptions& options;
   // Each rank's tree: on the device if it is here already, and else its schema.
   std::vector<Tree> parts;
+  mutable std::vector<std::vector<std::string_view>>
+      tags_of_rank;  // On demand.
   std::vector<uint32_t>
       tensor_leaves;  // Those of the alignment that are tensors.
 };

@@ -16,6 +16,7 @@ using Object = nb::handle;
 
 nb::object CallBroadcast(Invocation& call, Object tree, int root, Object out,
                          bool copy, bool check) {
+  call.converter().EncodeValues();
   BroadcastOptions options = {root, call.Out(out), copy, check, call.timeout()};
   const Tree input = call.InputOfRoot(tree, options.root);
   return call.Run(Broadcast, PrepareBroadcast, input, options);
@@ -80,6 +81,7 @@ nb::object CallReduce(Invocation& call, Object tree, Object op, Object weight,
 
 nb::object CallAllGather(Invocation& call, Object tree, Object out, bool copy,
                          bool check) {
+  call.converter().EncodeValues();
   const GatherOptions options = {0, call.Outs(out), copy, check,
                                  call.timeout()};
   return call.Run(AllGather, PrepareAllGather, call.Input(tree), options);
@@ -87,6 +89,7 @@ nb::object CallAllGather(Invocation& call, Object tree, Object out, bool copy,
 
 nb::object CallGather(Invocation& call, Object tree, int root, Object out,
                       bool copy) {
+  call.converter().EncodeValues();
   const GatherOptions options = {
       root, root == call.comm().rank() ? call.Outs(out) : nullptr, copy, true,
       call.timeout()};
@@ -95,6 +98,7 @@ nb::object CallGather(Invocation& call, Object tree, int root, Object out,
 
 nb::object CallConcat(Invocation& call, Object tree, int dim, Object out,
                       bool copy) {
+  call.converter().EncodeValues();
   const ConcatOptions options = {dim, call.Out(out), copy, call.timeout()};
   if (const std::optional<Tree> input =
           call.Differentiable(tree, out, /*may_lack=*/true)) {
@@ -105,11 +109,13 @@ nb::object CallConcat(Invocation& call, Object tree, int dim, Object out,
 }
 
 nb::object CallAllToAll(Invocation& call, Object trees, Object out, bool copy) {
+  call.converter().EncodeValues();
   const AllToAllOptions options = {call.Outs(out), copy, call.timeout()};
   return call.Run(AllToAll, PrepareAllToAll, call.Inputs(trees), options);
 }
 
 nb::object CallSend(Invocation& call, Object tree, int dst) {
+  call.converter().EncodeValues();
   return call.Call(Send, Unflatten(), call.Input(tree), dst,
                    SendOptions{call.timeout()});
 }
@@ -121,6 +127,7 @@ nb::object CallRecv(Invocation& call, int src, Object out) {
 
 nb::object CallSendRecv(Invocation& call, Object tree, int dst, int src,
                         Object out, bool copy) {
+  call.converter().EncodeValues();
   const RecvOptions options = {call.Out(out), copy, call.timeout()};
   return call.Run(SendRecv, PrepareSendRecv, call.Input(tree), dst, src,
                   options);

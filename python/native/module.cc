@@ -43,6 +43,9 @@ void DefineCommunicator(nb::module_& module) {
       "closes.\n"
       "async_op: return a Work at once, and let the caller compute.",
       nb::is_weak_referenceable());
+  // A copy of a model shares its communicator.
+  type.def("__copy__", [](nb::handle self) { return self; })
+      .def("__deepcopy__", [](nb::handle self, nb::handle) { return self; });
   type.def_prop_ro(
           "rank", [](Self self) { return self.core->rank(); },
           "This rank's number, from 0.")

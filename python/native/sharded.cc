@@ -76,6 +76,7 @@ nb::object CallDispatch(Invocation& call, Object tree, int dim, Object split,
 nb::object CallScatter(Invocation& call, Object tree, int root, int dim,
                        Object split, Object sizes, Object order, Object out,
                        bool copy) {
+  call.converter().EncodeValues();
   DispatchOptions options =
       ToDispatchOptions(call, dim, split, sizes, order, out, copy);
   options.root = root;
@@ -156,6 +157,7 @@ nb::object CallReshard(Invocation& call, Object tree, Object src, Object dst,
 
 nb::object CallDistribute(Invocation& call, Object tree, Object dst, int root,
                           Object out, bool copy) {
+  call.converter().EncodeValues();
   const Layouts to = ToLayouts(call, "dst", dst);
   DistributeOptions options = {root, call.Out(out), copy, call.timeout()};
   const Tree input = call.InputOfRoot(tree, options.root);

@@ -21,6 +21,9 @@ namespace {
 enum class LeafTag : uint8_t { kNone, kNumpy, kNumpyScalar, kRequiresGrad };
 constexpr std::string_view kLeafTags[] = {"", "numpy", "numpy scalar", "grad"};
 
+// That of bytes which stand for a value of treecomm/_values.py.
+constexpr std::string_view kEncodedTag = "json";
+
 constexpr std::string_view TextOfTag(LeafTag tag) {
   return kLeafTags[static_cast<int>(tag)];
 }
@@ -41,6 +44,11 @@ int64_t NumberOfKey(nb::handle key) {
                "a key is a str or an int of 64 bits, not %R of type %s",
                key.ptr(), Py_TYPE(key.ptr())->tp_name);
   nb::raise_python_error();
+}
+
+Bytes BytesOf(PyObject* bytes) {
+  return {
+      {PyBytes_AS_STRING(bytes), static_cast<size_t>(PyBytes_GET_SIZE(bytes))}};
 }
 
 nb::object MakeKey(const Key& key) {
@@ -208,8 +216,7 @@ class Converter::Flattener {
     } else if (PyUnicode_CheckExact(object)) {
       Add(TextOf(object));
     } else if (PyBytes_CheckExact(object)) {
-      Add(Bytes{{PyBytes_AS_STRING(object),
-                 static_cast<size_t>(PyBytes_GET_SIZE(object))}});
+      Add(BytesOf(object));
     } else {
       return false;
     }
@@ -222,6 +229,12 @@ class Converter::Flattener {
   }
 
   void AddOpaque(PyObject* object, std::string type_name) {
+    if (converter_.encodes_values_) {
+      const nb::object encoded =
+          FromPackage("_values", "encode")(nb::handle(object));
+      if (!encoded.is_none())
+        return builder_.Add(BytesOf(encoded.ptr()), kEncodedTag);
+    }
     Add(Opaque{Keep(object), std::move(type_name)});
   }
 
@@ -326,7 +339,8 @@ class Converter::Unflattener {
     if (const auto* truth = leaf.get_if<bool>()) return nb::bool_(*truth);
     if (const auto* text = leaf.get_if<std::string>()) return MakeText(*text);
     if (const auto* bytes = leaf.get_if<Bytes>()) {
-      return nb::bytes(bytes->data.data(), bytes->data.size());
+      nb::object data = nb::bytes(bytes->data.data(), bytes->data.size());
+      return tag == kEncodedTag ? FromPackage("_values", "decode")(data) : data;
     }
     const auto* opaque = leaf.get_if<Opaque>();
     PyObject* object = opaque != nullptr ? ObjectOf(opaque->object) : nullptr;

@@ -39,6 +39,10 @@ class Converter {
   // What cannot be flattened gives an invalid tree, not an exception, so that
   // the operation fails on every rank. Its leaves keep their objects alive.
   Tree Flatten(nb::handle object, Use use);
+  // Makes later trees encode what treecomm/_values.py can, such as sets and
+  // paths. Otherwise those are opaque: they stay on their rank, and cannot be
+  // reduced.
+  void EncodeValues() { encodes_values_ = true; }
   // Whether grad mode is on, and a differentiable tree had a leaf that needs
   // it.
   bool needs_grad() const { return needs_grad_; }
@@ -62,6 +66,7 @@ class Converter {
   std::shared_ptr<Objects> objects_;
   bool needs_grad_ = false;
   bool tracks_ = false;
+  bool encodes_values_ = false;
 };
 
 // What treecomm._autograd wraps an input in, for Use::kTracked.

@@ -1,5 +1,6 @@
 """The connections of from_torch(): who shares them, and how ranks get new ones."""
 
+import datetime
 import gc
 import os
 import signal
@@ -51,6 +52,12 @@ def from_torch_replaces_a_closed_communicator():
         assert comm.timeout == 77
         assert treecomm.from_torch(group, staging_bytes=8192, trace=trace) is comm
         assert_torch_works(group)
+
+
+def from_torch_follows_only_a_timeout_that_was_raised():
+    for minutes, seconds in (120, 7200), (30, 600), (1, 600):
+        group = dist.new_group(timeout=datetime.timedelta(minutes=minutes))
+        assert treecomm.from_torch(group).timeout == seconds
 
 
 def ranks_meet_after_one_has_tried_alone():
@@ -107,6 +114,7 @@ def a_forked_child_cannot_harm_a_communicator():
 CHECKS = [
     a_failure_closes_nothing_else,
     from_torch_replaces_a_closed_communicator,
+    from_torch_follows_only_a_timeout_that_was_raised,
     ranks_meet_after_one_has_tried_alone,
     two_threads_split_and_call,
     a_dropped_communicator_gives_its_sockets_back,

@@ -266,9 +266,8 @@ class Unpicklable:
 def test_other_objects_pass_through_but_cannot_travel(comm):
     for value, name in [
         (Unpicklable(), "test_values.Unpicklable"),
-        (torch.float32, "torch.dtype"),
-        ({1}, "set"),
-        (2**63, "int past 64 bits"),
+        ({Unpicklable()}, "set"),
+        (np.dtype([("a", "i4")]), "VoidDType"),
         (enum.IntEnum("Kind", "A").A, "Kind"),
         (np.array(["text"]), "numpy.ndarray of <U4"),
     ]:

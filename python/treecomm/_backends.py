@@ -79,8 +79,8 @@ def from_torch(
     given = {name: value for name, value in asked.items() if value is not None}
     comm, settled = found.communicators.get(backend, (None, asked))
     if comm is None or comm.closed:
-        if comm is not None and timeout is None:
-            timeout = comm.timeout
+        if timeout is None:
+            timeout = found.timeouts.get(backend) if comm is None else comm.timeout
         settled = settled | given
         settled["shared_memory"] = _shares_memory(settled["shared_memory"])
         options = _core.Options(timeout, settled["staging_bytes"], settled["trace"])

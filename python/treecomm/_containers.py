@@ -1,6 +1,7 @@
 """Containers other than dict, list and tuple, which travel as one of those three and a name."""
 
 import dataclasses
+import enum
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -15,14 +16,16 @@ def _is_named_tuple(cls: type) -> bool:
 
 
 def register(cls: T, name: str | None = None) -> T:
-    """Makes a named tuple or a dataclass keep its type. It also serves as a decorator.
+    """Makes a named tuple, a dataclass or an enum keep its type. It also serves as a decorator.
 
     Only `name` travels, by default the class's module and name. Where that is not registered, the
-    value arrives as a tuple, or as a dict of its fields. A dataclass gets its fields set, with no
-    call of `__init__` or `__post_init__`.
+    value arrives as a tuple, as a dict of its fields, or as the member's value. A dataclass gets
+    its fields set, with no call of `__init__` or `__post_init__`.
     """
-    if not isinstance(cls, type) or not (_is_named_tuple(cls) or dataclasses.is_dataclass(cls)):
-        raise TypeError(f"{cls!r} is neither a named tuple nor a dataclass")
+    if not isinstance(cls, type) or not (
+        _is_named_tuple(cls) or dataclasses.is_dataclass(cls) or issubclass(cls, enum.Enum)
+    ):
+        raise TypeError(f"{cls!r} is neither a named tuple nor a dataclass, nor an enum")
     if issubclass(cls, Mapping):
         raise TypeError(f"{cls!r} is a mapping, and so arrives as a dict")
     _names[cls] = name or f"{cls.__module__}.{cls.__qualname__}"
@@ -30,9 +33,19 @@ def register(cls: T, name: str | None = None) -> T:
     return cls
 
 
+def registered_name(cls: type) -> str | None:
+    return _names.get(cls)
+
+
+def registered_class(name: str) -> type | None:
+    return _classes.get(name)
+
+
 def as_builtin(value: Any) -> tuple[Any, str] | None:
     """An exact dict, list or tuple with the same children, and the name. None for a leaf."""
     cls = type(value)
+    if cls in _names and isinstance(value, enum.Enum):  # Its members may be tuples too.
+        return None
     if isinstance(value, tuple):
         return tuple(iter(value)), _names.get(cls, "")
     if isinstance(value, list):
@@ -53,7 +66,11 @@ def rebuild(name: str, children: Any) -> Any:
     if _is_named_tuple(cls):
         if isinstance(children, tuple) and len(children) == len(cls._fields):
             return cls._make(children)
-    elif isinstance(children, dict) and {f.name for f in dataclasses.fields(cls)} == set(children):
+    elif (
+        dataclasses.is_dataclass(cls)
+        and isinstance(children, dict)
+        and {f.name for f in dataclasses.fields(cls)} == set(children)
+    ):
         value = object.__new__(cls)
         for field, child in children.items():
             object.__setattr__(value, field, child)

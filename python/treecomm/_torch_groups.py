@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import datetime
 import weakref
 from typing import Any
 
@@ -24,6 +25,8 @@ class Group:
     backends: dict[str, str]  # By device type.
     store: Any
     gpu: int | None = None  # That of init_process_group's device_id.
+    # By backend: the group's timeout, if that was raised above PyTorch's default.
+    timeouts: dict[str, datetime.timedelta] = dataclasses.field(default_factory=dict)
     # By backend: a communicator, and the options that it cannot change.
     communicators: dict[str, tuple[Communicator, dict[str, Any]]] = dataclasses.field(
         default_factory=dict
@@ -68,16 +71,32 @@ class Group:
 _groups: weakref.WeakKeyDictionary[Any, Group] = weakref.WeakKeyDictionary()
 
 
+def _raised_timeouts(process_group: Any, backends: dict[str, str]) -> dict[str, datetime.timedelta]:
+    defaults = {
+        "gloo": dist.constants.default_pg_timeout,
+        "nccl": dist.constants.default_pg_nccl_timeout,
+    }
+    raised = {}
+    for device, backend in backends.items():
+        if (default := defaults.get(backend)) is not None:
+            timeout = process_group._get_backend(torch.device(device)).options._timeout
+            if timeout > default:
+                raised[backend] = timeout
+    return raised
+
+
 def _of_process_group(process_group: Any) -> Group:
     if process_group not in _groups:
         config = dist.get_backend_config(process_group)
+        backends = dict(pair.split(":") for pair in config.split(","))
         bound = process_group.bound_device_id
         _groups[process_group] = Group(
             tuple(dist.get_process_group_ranks(process_group)),
             process_group.rank(),
-            dict(pair.split(":") for pair in config.split(",")),
+            backends,
             dist.distributed_c10d._get_process_group_store(process_group),
             bound.index if bound is not None and bound.type == "cuda" else None,
+            _raised_timeouts(process_group, backends),
         )
     return _groups[process_group]
 
@@ -94,7 +113,9 @@ def _of_mesh(mesh: Any) -> Group:
     ranks = tuple(sorted(mesh.mesh.flatten().tolist()))
     if ranks not in world.parts:
         store = dist.PrefixStore(f"treecomm/{ranks}", world.store)
-        world.parts[ranks] = Group(ranks, ranks.index(world.rank), world.backends, store, world.gpu)
+        world.parts[ranks] = Group(
+            ranks, ranks.index(world.rank), world.backends, store, world.gpu, world.timeouts
+        )
     return world.parts[ranks]
 
 

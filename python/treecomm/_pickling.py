@@ -1,0 +1,31 @@
+"""Lets meshes, layouts and splits be pickled, as in a checkpoint or a DataLoader's worker."""
+
+import copyreg
+from typing import Any
+
+from ._core import Layout, Mesh, SequenceSplit
+
+
+def _reduce_mesh(mesh: Mesh) -> tuple[Any, tuple[Any, ...]]:
+    nested: list[Any] = list(mesh.ranks)
+    for size in reversed(mesh.shape[1:]):
+        nested = [nested[start : start + size] for start in range(0, len(nested), size)]
+    return Mesh, (nested, mesh.names)
+
+
+def _reduce_split(split: SequenceSplit) -> tuple[Any, tuple[Any, ...]]:
+    if split == SequenceSplit(split.sizes, split.dim):
+        return SequenceSplit, (split.sizes, split.dim)
+    return zigzag, (split.length, len(split.sizes), split.dim)
+
+
+def zigzag(length: int, ranks: int, dim: int) -> SequenceSplit:
+    """Pickles name this, since they cannot name a native static method."""
+    return SequenceSplit.zigzag(length, ranks, dim)
+
+
+copyreg.pickle(Mesh, _reduce_mesh)
+copyreg.pickle(
+    Layout, lambda layout: (Layout, (layout.mesh, layout.placements, layout.shard_order))
+)
+copyreg.pickle(SequenceSplit, _reduce_split)
