@@ -115,11 +115,9 @@ struct ReduceOperation {
     AppendTensors(*source, work.inputs());
     AddResultOfPlan(std::move(result), work);
     key.low ^= (weights.empty() ? 0 : 1) | (call.uncut() ? 2 : 0);
-    TC_ASSIGN_OR_RETURN(
-        const ReducePlan* plan,
-        call.Cached<ReducePlan>(key, [&] { return MakePlan(); }));
-    work.AddCachedPlan(plan->flat);
-    work.AddCachedPlan(plan->by_levels);
+    TC_ASSIGN_OR_RETURN(const Plan* plan,
+                        call.Cached<Plan>(key, [&] { return MakePlan(); }));
+    work.AddCachedPlan(*plan);
     return absl::OkStatus();
   }
 
@@ -155,9 +153,7 @@ struct ReduceOperation {
       parts[call.rank()] = *source;
       work.inputs() = merged.TensorsOf(call.rank());
       AddResultOfPlan(std::move(result), work);
-      union_plan = std::make_unique<ReducePlan>(MakePlan());
-      work.AddCachedPlan(union_plan->flat);
-      work.AddCachedPlan(union_plan->by_levels);
+      work.plan() = MakePlan();
       return absl::OkStatus();
     }
     std::vector<std::byte> buffers(receives ? stride * call.size() : 0);
@@ -194,7 +190,7 @@ struct ReduceOperation {
     if (receives) AppendTensors(added, work.outputs());
   }
 
-  ReducePlan MakePlan() const {
+  Plan MakePlan() const {
     return PlanReduction(
         setup->layout,
         {root, options.summation, !weights.empty(), call.uncut()},
@@ -260,10 +256,9 @@ struct ReduceOperation {
   std::string subtree_ops;
   Fingerprint key;  // Of the setup, in the communicator's cache.
   const ReductionSetup* setup = nullptr;
-  std::unique_ptr<ReductionSetup> union_setup;  // These two are not cached.
-  std::unique_ptr<ReducePlan> union_plan;
-  std::vector<double> weights;  // By rank. Empty if all are 1.
-  std::vector<Tree> parts;      // Each rank's tree, for a union.
+  std::unique_ptr<ReductionSetup> union_setup;  // Not cached.
+  std::vector<double> weights;                  // By rank. Empty if all are 1.
+  std::vector<Tree> parts;  // Each rank's tree, for a union.
   Buffer block;
 };
 

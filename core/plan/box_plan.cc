@@ -298,7 +298,12 @@ class Planner {
     const int64_t count = std::ssize(offsets);
     // Single elements should not always fall to the first ranks.
     const int64_t rotation = total < count ? rotation_ : 0;
-    const int64_t unit = UnitOfCuts(total, count);
+    // A rank with a larger share receives more terms. It makes up for that only
+    // if it needs the share, and so does not receive it afterwards.
+    const int64_t unit =
+        g.nested && total / count >= kPackAlignment * std::ssize(g.group)
+            ? UnitOfCuts(total, count)
+            : 1;
     const auto share_at = [&](int64_t element) {
       return BalancedPartAt(CeilDiv(total, unit), count, element / unit);
     };

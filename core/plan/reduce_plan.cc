@@ -23,6 +23,36 @@ using Segments = std::vector<const Segment*>;
 constexpr int kMostRanksGathered = 64;
 constexpr int64_t kMostBytesGathered = int64_t{1} << 20;
 
+// Makes `plan` run the rounds of `other` beside its own. Neither has boxes or
+// moves.
+void Overlay(Plan other, Plan& plan) {
+  const int64_t scratch = AlignUp(plan.scratch_bytes, kPackAlignment);
+  const auto pieces = static_cast<uint32_t>(plan.pieces.size());
+  const auto sources = static_cast<uint32_t>(plan.sources.size());
+  plan.scratch_bytes = scratch + other.scratch_bytes;
+  for (Piece& piece : other.pieces) {
+    if (piece.space == Space::kScratch) piece.offset += scratch;
+    plan.pieces.push_back(piece);
+  }
+  for (FoldSource& source : other.sources) {
+    source.operand.first += pieces;
+    plan.sources.push_back(source);
+  }
+  for (int64_t i = 0; i < std::ssize(other.rounds); ++i) {
+    Round& round = plan.RoundAt(i);
+    for (Message& message : other.rounds[i].messages) {
+      message.src.first += pieces;
+      message.dst.first += pieces;
+      round.messages.push_back(message);
+    }
+    for (Fold& fold : other.rounds[i].folds) {
+      fold.first_source += sources;
+      fold.dst.first += pieces;
+      round.folds.push_back(fold);
+    }
+  }
+}
+
 class Planner {
  public:
   Planner(const ReduceLayout& layout, const ReducePolicy& policy,
@@ -34,7 +64,7 @@ class Planner {
         gets_result_(root_.value_or(topology.rank) == topology.rank),
         steps_(topology, /*packs=*/false, plan_) {}
 
-  ReducePlan Run() && {
+  Plan Run() && {
     if (layout_.segments.empty()) return {};
     const int ranks = topology_.size;
     const bool by_levels = topology_.traits.reduces_by_levels && ranks > 1;
@@ -49,17 +79,18 @@ class Planner {
          ranks * layout_.flat_bytes > kMostBytesGathered)) {
       if (std::optional<Plan> plan =
               PlanOrderedByLevels(layout_, gets_result_, topology_)) {
-        return {.by_levels = *std::move(plan)};
+        return *std::move(plan);
       }
     }
     if (in_rank_order && ranks > 1 &&
         (ranks + 2) * layout_.flat_bytes + layout_.result_bytes <=
             topology_.staging_bytes) {
       GatherWhole();
-      return {std::move(plan_)};
+      return std::move(plan_);
     }
     std::optional<Plan> halves;
-    if (by_levels && !in_rank_order && !root_) halves = PlanHalves();
+    int64_t bound = topology_.staging_bytes;
+    if (by_levels && !in_rank_order && !root_) halves = PlanHalves(bound);
     Segments scattered;
     Segments on_backend;
     for (const Segment& segment : layout_.segments) {
@@ -73,8 +104,8 @@ class Planner {
         on_backend.push_back(&segment);
       }
     }
-    const int64_t steps =
-        RoundsFor(CostOf(scattered) + CostOf(on_backend), topology_).count;
+    const int64_t cost = CostOf(scattered) + CostOf(on_backend);
+    const int64_t steps = cost == 0 ? 1 : CeilDiv(cost, bound);
     Divide(on_backend, steps, [&](const Slice& slice, int64_t step) {
       steps_.GoToStep(step);
       SumOnBackend(slice);
@@ -83,7 +114,8 @@ class Planner {
       steps_.GoToStep(share / ranks);
       AddShare(slice, static_cast<int>(share % ranks));
     });
-    return {std::move(plan_), std::move(halves).value_or(Plan())};
+    if (halves) Overlay(*std::move(halves), plan_);
+    return std::move(plan_);
   }
 
  private:
@@ -117,15 +149,26 @@ class Planner {
            segment.count * segment.in_size() >= topology_.traits.direct_bytes;
   }
 
-  std::optional<Plan> PlanHalves() const {
+  // Leaves in `bound` the staging that the other segments may use beside it.
+  std::optional<Plan> PlanHalves(int64_t& bound) {
     Segments packed;
     Segments direct;
+    Segments others;
     for (const Segment& segment : layout_.segments) {
-      if (!GoesByLevels(segment)) continue;
-      (IsDirect(segment) ? direct : packed).push_back(&segment);
+      if (GoesByLevels(segment)) {
+        (IsDirect(segment) ? direct : packed).push_back(&segment);
+      } else if (!BackendSums(segment) || !IsDirect(segment)) {
+        others.push_back(&segment);
+        if (!BackendSums(segment)) scratch_parts_ = ScratchParts(segment);
+      }
     }
     if (packed.empty() && direct.empty()) return std::nullopt;
-    return PlanHalvesByLevels(layout_, packed, direct, topology_);
+    const int64_t left = std::min(CostOf(others), bound / 2);
+    Topology own = topology_;
+    own.staging_bytes = bound - left;
+    std::optional<Plan> plan = PlanHalvesByLevels(layout_, packed, direct, own);
+    if (plan) bound = left;
+    return plan;
   }
 
   // Where results are wider than inputs, scratch needs less of the bound. The
@@ -288,8 +331,8 @@ class Planner {
 
 }  // namespace
 
-ReducePlan PlanReduction(const ReduceLayout& layout, const ReducePolicy& policy,
-                         const Topology& topology) {
+Plan PlanReduction(const ReduceLayout& layout, const ReducePolicy& policy,
+                   const Topology& topology) {
   return Planner(layout, policy, topology).Run();
 }
 

@@ -24,16 +24,8 @@ struct ReducePolicy {
   bool uncut = false;     // Whether large tensors are contiguous on every rank.
 };
 
-struct ReducePlan {
-  int64_t Footprint() const { return flat.Footprint() + by_levels.Footprint(); }
-
-  // They fill different tensors. Each alone may stage up to the bound.
-  Plan flat = {};
-  Plan by_levels = {};
-};
-
-ReducePlan PlanReduction(const ReduceLayout& layout, const ReducePolicy& policy,
-                         const Topology& topology);
+Plan PlanReduction(const ReduceLayout& layout, const ReducePolicy& policy,
+                   const Topology& topology);
 
 }  // namespace treecomm::internal
 

@@ -93,7 +93,7 @@ bool MayGoNodeByNode(const Case& c, const ReduceTensor& tensor) {
 // reads it. A result that a rank does not get has no bytes.
 std::vector<SymbolicRank> Reduce(const Case& c) {
   std::vector<SymbolicRank> ranks(c.topology.size);
-  std::vector<Plan> phases[2];
+  std::vector<Plan> plans;
   for (Topology own = c.topology; own.rank < own.size; ++own.rank) {
     SymbolicRank& rank = ranks[own.rank];
     for (const ReduceTensor& tensor : c.layout.tensors) {
@@ -107,12 +107,9 @@ std::vector<SymbolicRank> Reduce(const Case& c) {
       rank.outputs.emplace_back(OutSize(tensor), Dims{gets ? tensor.count : 0});
     }
     rank.uncut = c.policy.uncut;
-    ReducePlan plan = PlanReduction(c.layout, c.policy, own);
-    phases[0].push_back(std::move(plan.flat));
-    phases[1].push_back(std::move(plan.by_levels));
+    plans.push_back(PlanReduction(c.layout, c.policy, own));
   }
-  for (const std::vector<Plan>& plans : phases)
-    EXPECT_EQ(Interpret(plans, c.topology, ranks), absl::OkStatus());
+  EXPECT_EQ(Interpret(plans, c.topology, ranks), absl::OkStatus());
   return ranks;
 }
 
@@ -195,10 +192,8 @@ TEST(ReducePlanTest, RandomTreesKeepEveryPromise) {
     if (std::ranges::any_of(c.layout.tensors, node_by_node)) continue;
     if (large) CheckBytesOfALargeTree(c, ranks);
     if (c.topology.staging_bytes < 64 << 20) continue;
-    // Halves then have two rounds of their own.
-    const int most = c.topology.traits.reduces_by_levels ? 4 : 2;
     for (const SymbolicRank& rank : ranks)
-      EXPECT_LE(rank.rounds, large ? most : 1);
+      EXPECT_LE(rank.rounds, large ? 2 : 1);
   }
 }
 
@@ -275,7 +270,7 @@ TEST(ReducePlanTest, OnlyANodesSumsAndTheResultCrossBetweenNodes) {
   topology.rank = 77;
   const ReduceLayout layout({{DType::kBF16, ReduceOp::kMean, kCount, 0}},
                             {Everyone(1024)}, 4096);
-  const Plan plan = PlanReduction(layout, {.uncut = true}, topology).by_levels;
+  const Plan plan = PlanReduction(layout, {.uncut = true}, topology);
   int64_t crossing = 0;
   for (const Round& round : plan.rounds) {
     EXPECT_LE(std::ssize(round.messages), 4 * (7 + 15 + 7));
@@ -303,7 +298,7 @@ TEST(ReducePlanTest, ASmallTreeKeepsRankOrderThroughTheLevels) {
     // The order of the ranks is then not that of the nodes.
     for (int rank = 0; seed > 2 && rank < c.topology.size; ++rank)
       c.topology.nodes[rank] = rank % (c.topology.size / 4);
-    EXPECT_TRUE(PlanReduction(c.layout, c.policy, c.topology).flat.empty());
+    EXPECT_GE(PlanReduction(c.layout, c.policy, c.topology).rounds.size(), 4U);
     const std::vector<SymbolicRank> ranks = Reduce(c);
     CheckEachContributionIsFoldedOnce(c, ranks);
     CheckStaging(c, ranks);
@@ -314,8 +309,7 @@ TEST(ReducePlanTest, ASmallTreesTrafficDoesNotGrowWithRanks) {
   for (const int nodes : {8, 128, 512}) {
     const ReduceLayout layout({{DType::kF32, ReduceOp::kSum, 16 << 10, 0}},
                               {Everyone(8 * nodes)}, 4096);
-    const Plan plan =
-        PlanReduction(layout, {}, OnNodes(nodes, 8, 64 << 20)).by_levels;
+    const Plan plan = PlanReduction(layout, {}, OnNodes(nodes, 8, 64 << 20));
     int64_t received = 0;
     int64_t receives = 0;
     for (const Round& round : plan.rounds) {

@@ -75,9 +75,7 @@ def test_a_generator_resumes_on_another_rank(comm):
 @on(2)
 def test_values_stay_themselves_on_their_rank_and_are_not_reduced(comm):
     passed = comm.dispatch([iota(2), VALUES])[0][1]
-    assert all(
-        got is want for got, want in zip(passed, VALUES, strict=True)
-    )
+    assert all(got is want for got, want in zip(passed, VALUES, strict=True))
     with refused(comm, '["seed"]', "int past 64 bits"):
         comm.all_reduce({"seed": 2**63})
 

@@ -102,8 +102,10 @@ CONFORMANCE_CASE(Cost, RoundsDoNotGrowWithDTypesOrStrides, .min_ranks = 2,
   for (const Op op : kAllOps) {
     me.Step(OpName(op));
     Cost(me, op, me.Input(mixed));
+    // A second level takes a round each way.
+    const int more = op == Op::kAllReduce && MayAddNodeByNode(me) ? 2 : 0;
     me.ExpectBetween("rounds", Cost(me, op, me.Input(mixed)).rounds, 1,
-                     UsualRounds(op, kLargeCount));
+                     UsualRounds(op, kLargeCount) + more);
   }
 }
 

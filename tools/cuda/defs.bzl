@@ -14,8 +14,9 @@ _FLAGS = [
     # Every step must round on its own, as on the host.
     "-fmad=false",
     "-Xptxas=-v",
+    "-gencode=arch=compute_75,code=sm_75",
     # One pass of the front end serves most GPUs, and later ones compile the PTX.
-    "-gencode=arch=compute_75,code=[sm_75,sm_80,sm_90,%scompute_75]" %
+    "-gencode=arch=compute_80,code=[sm_80,sm_90,%scompute_80]" %
     ("sm_100," if _HAS_BLACKWELL else ""),
 ] + (["-gencode=arch=compute_120,code=sm_120"] if _HAS_BLACKWELL else [])
 

@@ -2,8 +2,8 @@
 #include "treecomm/backends/nccl/kernels/copy.h"
 #include "treecomm/backends/nccl/kernels/reduce.h"
 
-// On sm_120, ptxas spills unless it knows that two blocks at once are enough.
-#if __CUDA_ARCH__ >= 1200
+// On these, ptxas spills unless it knows that two blocks at once are enough.
+#if __CUDA_ARCH__ < 800 || __CUDA_ARCH__ >= 1200
 #define TC_LAUNCH_BOUNDS __launch_bounds__(kThreads, 2)
 #else
 #define TC_LAUNCH_BOUNDS __launch_bounds__(kThreads)
