@@ -448,6 +448,12 @@ TEST(Api, SharedMemory) {
   EXPECT_FALSE(treecomm::CreateShmCommunicator({.timeout = {}}).ok());
 }
 
+TEST(Api, SharedMemoryNeedsALauncher) {
+  absl::StatusOr<treecomm::Communicator> comm =
+      treecomm::CreateShmCommunicator();
+  EXPECT_FALSE(comm.ok());
+}
+
 TEST(Api, ATransferUnpacksIntoSixNames) {
   treecomm::Transfer transfer = {.peer = 2, .bytes = 8};
   auto& [kind, dtype, peer, bytes, src, dst] = transfer;

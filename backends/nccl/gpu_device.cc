@@ -132,6 +132,7 @@ absl::StatusOr<Buffer> GpuDevice::AllocateFromCaller(int64_t bytes) {
     return absl::OkStatus();
   }));
   absl::StatusOr<std::shared_ptr<void>> owner = allocate_(gpu(), bytes, stream);
+  if (absl::IsCancelled(owner.status())) return owner.status();
   if (!owner.ok() || *owner == nullptr) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "the caller's allocator could not give ", bytes,

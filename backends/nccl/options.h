@@ -43,7 +43,8 @@ struct NcclOptions {
   // Replaces treecomm's pool. Returns memory aligned to 64 bytes, for use on
   // `stream`. treecomm drops it on any thread, maybe while work that uses it is
   // still on that stream, so it must be freed in stream order, as by PyTorch's
-  // allocator or cudaFreeAsync.
+  // allocator or cudaFreeAsync. After any error but Cancelled, it may be asked
+  // again.
   std::function<absl::StatusOr<std::shared_ptr<void>>(int gpu, int64_t bytes,
                                                       void* stream)>
       allocate = {};

@@ -117,12 +117,18 @@ PythonCommunicator OpenNccl(const char* plugin,
                               int, int64_t bytes,
                               void*) -> absl::StatusOr<std::shared_ptr<void>> {
     const nb::gil_scoped_acquire gil;
+    FinishDrops();  // They may be the memory that is missing.
     try {
       const nb::object made = nb::handle(allocate.get())(bytes);
       return std::shared_ptr<void>(Share(made[0]),
                                    PyLong_AsVoidPtr(nb::object(made[1]).ptr()));
     } catch (const nb::python_error& error) {
-      return absl::ResourceExhaustedError(Capture(error));
+      // Trying again would swallow what a signal's handler raised. PyTorch's
+      // lack of memory is a RuntimeError.
+      const bool may_retry = error.matches(PyExc_RuntimeError);
+      return absl::Status(may_retry ? absl::StatusCode::kResourceExhausted
+                                    : absl::StatusCode::kCancelled,
+                          Capture(error));
     }
   };
   NcclRequest request = {

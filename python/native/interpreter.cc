@@ -202,6 +202,8 @@ void Drop(PyObject* object) {
   if (!dropped.any.exchange(true)) Py_AddPendingCall(ReleaseDropped, nullptr);
 }
 
+void FinishDrops() { ReleaseDropped(nullptr); }
+
 SharedObject Share(nb::object object) { return {object.release().ptr(), Drop}; }
 
 void WithoutGil(absl::FunctionRef<void()> body) {

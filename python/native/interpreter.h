@@ -64,6 +64,8 @@ nb::object TakeCaptured();
 // Drops a reference: now if this thread has the GIL, and otherwise soon. It
 // never waits for the GIL, so it is safe under a lock and during exit.
 void Drop(PyObject* object);
+// Does now what Drop has put off.
+void FinishDrops();
 using SharedObject = std::shared_ptr<PyObject>;
 // It needs no GIL for an object that is moved in.
 SharedObject Share(nb::object object);

@@ -58,6 +58,7 @@ def from_torch_follows_only_a_timeout_that_was_raised():
     for minutes, seconds in (120, 7200), (30, 600), (1, 600):
         group = dist.new_group(timeout=datetime.timedelta(minutes=minutes))
         assert treecomm.from_torch(group).timeout == seconds
+    assert treecomm.from_torch(dist.new_group()).timeout == 600
 
 
 def ranks_meet_after_one_has_tried_alone():

@@ -42,6 +42,7 @@ VALUES = [
     dt.datetime(2024, 1, 2, tzinfo=dt.timezone(dt.timedelta(hours=-5), "EST")),
     *(pathlib.Path("a/é b"), pathlib.PurePosixPath("/x"), pathlib.PureWindowsPath("C:/x")),
     *(np.str_("a"), np.bytes_(b"a"), np.dtype(">i4"), np.dtype("M8[ns]"), np.dtype("U3")),
+    *(np.str_("a\0"), np.bytes_(b"a\0"), {"\ud83d\ude00"}),
     *(np.datetime64("2024-01-02"), np.timedelta64(3, "ms")),
     *(torch.bfloat16, torch.device("cuda", 1), torch.device("cpu"), torch.strided),
     *(torch.channels_last, Stage.TRAIN, Stage.SIZE, Access.READ | Access.WRITE),
@@ -105,7 +106,7 @@ def test_what_no_rank_would_send_is_refused(data):
 
 
 def test_parts_in_the_wrong_places_give_a_value_or_an_error_and_import_nothing():
-    nodes = [json.loads(_values.encode(value)) for value in VALUES]
+    nodes = [json.loads(_values.encode(value).decode(errors="surrogatepass")) for value in VALUES]
     parts = nodes + [part for node in nodes for part in node[1:]]
     modules, made, rng = set(sys.modules), 0, random.Random(0)
     for _ in range(5000):

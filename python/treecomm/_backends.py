@@ -75,7 +75,11 @@ def from_torch(
 
     found = _torch_groups.group_of(group)
     backend = found.choose_backend(device or getattr(group, "device_type", None))
-    asked = {"staging_bytes": staging_bytes, "trace": trace, "shared_memory": shared_memory}
+    asked: dict[str, Any] = {
+        "staging_bytes": staging_bytes,
+        "trace": trace,
+        "shared_memory": shared_memory,
+    }
     given = {name: value for name, value in asked.items() if value is not None}
     comm, settled = found.communicators.get(backend, (None, asked))
     if comm is None or comm.closed:

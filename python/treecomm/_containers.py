@@ -67,7 +67,7 @@ def rebuild(name: str, children: Any) -> Any:
         if isinstance(children, tuple) and len(children) == len(cls._fields):
             return cls._make(children)
     elif (
-        dataclasses.is_dataclass(cls)
+        hasattr(cls, "__dataclass_fields__")
         and isinstance(children, dict)
         and {f.name for f in dataclasses.fields(cls)} == set(children)
     ):

@@ -72,16 +72,15 @@ _groups: weakref.WeakKeyDictionary[Any, Group] = weakref.WeakKeyDictionary()
 
 
 def _raised_timeouts(process_group: Any, backends: dict[str, str]) -> dict[str, datetime.timedelta]:
-    defaults = {
-        "gloo": dist.constants.default_pg_timeout,
-        "nccl": dist.constants.default_pg_nccl_timeout,
-    }
+    default = dist.distributed_c10d._get_default_timeout(dist.get_backend(process_group))
     raised = {}
-    for device, backend in backends.items():
-        if (default := defaults.get(backend)) is not None:
-            timeout = process_group._get_backend(torch.device(device)).options._timeout
+    for device, name in backends.items():
+        if name in ("gloo", "nccl"):
+            backend = process_group._get_backend(torch.device(device))
+            # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps it.
+            timeout = getattr(backend, "wrapped_pg", backend).options._timeout
             if timeout > default:
-                raised[backend] = timeout
+                raised[name] = timeout
     return raised
 
 

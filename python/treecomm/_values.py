@@ -121,10 +121,12 @@ _TYPES = {
         _of(uuid.UUID, _text),
         *(_of(cls, _text) for cls in _PATHS),
         _Type("numpy.dtype", _numpy_dtype_parts, _numpy_dtype),
-        _Type("numpy.str_", lambda value: [value.item()], lambda text: _numpy().str_(str(text))),
+        _Type(
+            "numpy.str_", lambda value: [str.__str__(value)], lambda text: _numpy().str_("" + text)
+        ),
         _Type(
             "numpy.bytes_",
-            lambda value: [value.item().hex()],
+            lambda value: [bytes.hex(value)],
             lambda text: _numpy().bytes_(bytes.fromhex(text)),
         ),
         _numpy_time("datetime64"),
@@ -162,14 +164,15 @@ def _from_json(node: Any) -> Any:
 def encode(value: Any) -> bytes | None:
     """None unless it is a plain value, as are all its parts."""
     try:
-        return json.dumps(_to_json(value), separators=(",", ":")).encode()
+        text = json.dumps(_to_json(value), ensure_ascii=False, separators=(",", ":"))
+        return text.encode(errors="surrogatepass")
     except _NoPlainValueError:
         return None
 
 
 def decode(data: bytes) -> Any:
     try:
-        return _from_json(json.loads(data))
+        return _from_json(json.loads(data.decode(errors="surrogatepass")))
     except Exception as error:
         why = f"a value arrived that this rank cannot make: {data[:100]!r}"
         raise make_error(why, "INVALID_ARGUMENT") from error
