@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "treecomm/core/plan/packing.h"
 
@@ -38,8 +39,9 @@ Levels::Levels(const Topology& topology) : positions_(topology.size) {
   std::iota(ranks.begin(), ranks.end(), 0);
   int size = NodeSize(topology.nodes);
   if (size > 0) {
-    std::ranges::stable_sort(ranks, {},
-                             [&](int rank) { return topology.nodes[rank]; });
+    std::ranges::sort(ranks, {}, [&](int rank) {
+      return std::pair(topology.nodes[rank], rank);
+    });
   } else {
     size = GroupSize(topology.size, kUsualNode);
   }

@@ -118,6 +118,7 @@ void CheckEachContributionIsFoldedOnce(const Case& c,
   std::vector<Symbol> terms;
   for (int t = 0; t < std::ssize(c.layout.tensors); ++t) {
     const ReduceTensor& tensor = c.layout.tensors[t];
+    const bool node_by_node = MayGoNodeByNode(c, tensor);
     for (int64_t i = 0; i < tensor.count; ++i) {
       terms.clear();
       for (int rank : c.layout.teams[tensor.team])
@@ -132,7 +133,7 @@ void CheckEachContributionIsFoldedOnce(const Case& c,
         ASSERT_TRUE(result.origin == expected.origin ||
                     (result.origin == Symbol::kBackendSum
                          ? BackendMaySum(c, tensor)
-                         : MayGoNodeByNode(c, tensor)))
+                         : node_by_node))
             << "not in rank order: " << t << ", " << i;
       }
     }

@@ -1,4 +1,4 @@
-"""Redistributes a whole tree of DTensors in one exchange, also from one mesh to another.
+"""Redistributes a whole tree of DTensors in one exchange, and syncs torchmetrics in one call.
 
 import treecomm.torch
 
@@ -24,11 +24,12 @@ import treecomm
 
 from . import _core
 from ._errors import describe
+from ._metrics import dist_sync_fn, sync_metrics
 from ._paths import Path, Prefix, leaf_at, name_of, nest
 from ._torch_groups import group_of
 from ._types import Timeout, Tree
 
-__all__ = ["redistribute"]
+__all__ = ["dist_sync_fn", "redistribute", "sync_metrics"]
 
 _OPS = {"sum": "sum", "avg": "mean", "min": "min", "max": "max"}
 
