@@ -18,7 +18,8 @@
 //            They are matched with the result by key, and must have its dtypes
 //            and shapes and be on the communicator's device. Where the result
 //            has a plain value, `out` has any plain value. An `out` leaf may be
-//            exactly the input leaf at its path; other overlaps are errors.
+//            exactly the input leaf at its path; other overlaps are errors,
+//            but for the ties that broadcast.h describes.
 //            Each rank decides for itself whether to give one.
 //   copy     A result that is a contiguous part of this rank's own input shares
 //            its memory, unless this is set.
@@ -39,6 +40,7 @@
 #include "treecomm/core/ops/call_sharded.h"
 #include "treecomm/core/ops/concat.h"
 #include "treecomm/core/ops/gather.h"
+#include "treecomm/core/ops/lists.h"
 #include "treecomm/core/ops/reduce.h"
 #include "treecomm/core/ops/relocate.h"
 #include "treecomm/core/ops/reshard.h"

@@ -15,12 +15,29 @@ namespace {
 // Also by PyTorch's names.
 std::optional<DType> DTypeNamed(std::string_view name) {
   static constexpr std::string_view kLongNames[kNumDTypes] = {
-      "bool",        "int8",      "int16",    "int32",   "int64",
-      "uint8",       "uint16",    "uint32",   "uint64",  "float8_e4m3fn",
-      "float8_e5m2", "float16",   "bfloat16", "float32", "float64",
-      "complex64",   "complex128"};
-  if (absl::StartsWithIgnoreCase(name, "fp")) {
-    return DTypeNamed(absl::StrCat("f", name.substr(2, 8)));
+      "bool",
+      "int8",
+      "int16",
+      "int32",
+      "int64",
+      "uint8",
+      "uint16",
+      "uint32",
+      "uint64",
+      "float8_e4m3fn",
+      "float8_e5m2",
+      "float16",
+      "bfloat16",
+      "float32",
+      "float64",
+      "complex64",
+      "complex128",
+      "float8_e4m3fnuz",
+      "float8_e5m2fnuz",
+      "float8_e8m0fnu",
+      "float4_e2m1fn_x2"};
+  if (absl::StartsWithIgnoreCase(name, "fp") && name.size() <= 12) {
+    return DTypeNamed(absl::StrCat("f", name.substr(2)));
   }
   for (int i = 0; i < kNumDTypes; ++i) {
     const auto dtype = static_cast<DType>(i);
@@ -68,6 +85,7 @@ absl::StatusOr<Specs> ParseSpecs(std::string_view text) {
   }
   begin = in.Here();
   std::optional<DType> dtype = DType::kF32;
+  const bool is_pasted = in.Take({"torch.Size("});
   if (const std::string_view name = in.TakeName(); !name.empty()) {
     dtype = DTypeNamed(name);
     if (!dtype) {
@@ -76,6 +94,7 @@ absl::StatusOr<Specs> ParseSpecs(std::string_view text) {
     }
   }
   TC_ASSIGN_OR_RETURN(const Dims shape, ReadShape(in));
+  if (is_pasted) TC_RETURN_IF_ERROR(in.Expect(")"));
   if (!in.AtEnd())
     return in.Expected("the end of a shape, such as 4x8 or bf16[4,8]");
   absl::StatusOr<Tensor> spec = Tensor::Spec(*dtype, shape);

@@ -103,6 +103,18 @@ tc_test(
     ],
 )
 
+tc_test(
+    name = "bounds_test",
+    srcs = ["bounds_test.cc"],
+    deps = [
+        "//backends/host",
+        "//core",
+        "//core/base",
+        "//sim",
+        "//sim:test_util",
+    ],
+)
+
 # Too large to run by default. It runs on the backend that --//:backend chose.
 tc_test(
     name = "huge_tensor_test",

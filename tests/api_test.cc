@@ -486,5 +486,38 @@ TEST(Api, AnyOrderAndTheTraitsOfNccl) {
           .ok());
 }
 
+TEST(ApiTest, RowsAndWeightsForSubtrees) {
+  using treecomm::Lists;
+  using treecomm::Tree;
+  EXPECT_FALSE(treecomm::HasArithmetic(treecomm::DType::kF8E8M0FNU));
+  const auto run = [](treecomm::Communicator& comm) {
+    const Tree words = Tree::List({"a", "b", "c"});
+    const absl::StatusOr<treecomm::Dispatched> part =
+        treecomm::Dispatch(comm, words,
+                           {.order = treecomm::SequenceOrder::kInterleaved,
+                            .lists = Lists::kRows});
+    EXPECT_EQ(part->split, treecomm::SequenceSplit::Interleaved(3, 2));
+    EXPECT_EQ(treecomm::Undispatch(comm, part->local, part->split,
+                                   {.lists = Lists::kRows})
+                  ->ToString(),
+              words.ToString());
+    EXPECT_EQ(
+        treecomm::AllGatherConcat(comm, part->local,
+                                  {.lists = Lists::kRows,
+                                   .order = treecomm::ConcatOrder::kInterleaved,
+                                   .length = 2,
+                                   .pad = 0})
+            ->ToString(),
+        R"(["a", "b"])");
+    const absl::StatusOr<Tree> mean = treecomm::AllReduce(
+        comm, Tree::Dict({{"x", 4 * comm.rank()}}),
+        {.op = treecomm::ReduceOp::kMean,
+         .subtree_weights = {{{"x"}, 1.0 + 2 * comm.rank()}}});
+    EXPECT_EQ(*(*mean)["x"].as<double>(), 3);
+    return mean.status();
+  };
+  EXPECT_TRUE(treecomm::Simulate(2, run).ok());
+}
+
 }  // namespace
 }  // namespace user

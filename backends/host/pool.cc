@@ -164,8 +164,8 @@ class HostPool::State {
     const int size_class = ClassOf(bytes);
     {
       const MutexLock lock(mutex_);
-      // Sizes vary from call to call, so up to twice the size will do.
-      for (int c = size_class; c <= size_class + kClassesPerDoubling; ++c) {
+      // Sizes vary from call to call, so less than twice the size will do.
+      for (int c = size_class; c < size_class + kClassesPerDoubling; ++c) {
         if (Block* block = by_class_[c].newest) {
           RemoveIdle(block);
           return HandOut(block, bytes);
@@ -240,7 +240,7 @@ class HostPool::State {
     Discards discards;
     const MutexLock lock(mutex_);
     const int least =
-        std::max(size_class - kClassesPerDoubling, ClassOf(kMappedBytes));
+        std::max(size_class - kClassesPerDoubling + 1, ClassOf(kMappedBytes));
     for (int c = size_class - 1; c >= least; --c) {
       if (Block* block = by_class_[c].oldest) {
         RemoveIdle(block);

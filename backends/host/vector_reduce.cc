@@ -59,7 +59,7 @@ HWY_INLINE void UnifyNans(V& a, V& b) {
   }
 }
 
-// A codec is the vector form of a format in element.h. It loads elements of
+// A codec is the vector form of a format in formats.h. It loads elements of
 // type `In` into two vectors of `Lane`, and stores two such vectors as `Out`.
 // What it stores has been through UnifyNans.
 

@@ -22,9 +22,16 @@ class CallSite {
   const char* file() const { return file_; }
   int line() const { return line_; }
 
+  // For a binding's autograd: the number of the call whose gradients this one
+  // moves, or zero. In a checked collective, ranks that differ in it get an
+  // error.
+  uint32_t backward_of() const { return backward_of_; }
+  void set_backward_of(uint32_t call) { backward_of_ = call; }
+
  private:
   const char* file_;
   int line_;
+  uint32_t backward_of_ = 0;
 };
 
 // A moment on the monotonic clock, or never.

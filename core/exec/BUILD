@@ -15,6 +15,8 @@ tc_library(
         "//core/plan",
         "//core/tensor",
         "//core/tree",
+        "@abseil-cpp//absl/container:fixed_array",
+        "@abseil-cpp//absl/container:flat_hash_map",
         "@abseil-cpp//absl/container:flat_hash_set",
         "@abseil-cpp//absl/container:inlined_vector",
         "@abseil-cpp//absl/status",

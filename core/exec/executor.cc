@@ -235,7 +235,8 @@ class Executor::Pass {
                                : static_cast<double>(sources.size());
     }
     for (size_t i = 0; i < sources.size(); ++i) {
-      sources[i].weight = bound_.weights[SourcesOf(fold)[i].rank];
+      sources[i].weight = bound_.weights[size_t{fold.team} * call_.size() +
+                                         SourcesOf(fold)[i].rank];
     }
     return NormalizeWeights(sources);
   }

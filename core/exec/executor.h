@@ -29,7 +29,8 @@ struct BoundPlan {
   const Plan* plan;
   TensorTable inputs;
   TensorTable outputs;
-  // Each rank's weight in a mean. Empty if all are 1.
+
+  // For each team, the weight of each rank in a mean. Empty if all are 1.
   absl::Span<const double> weights = {};
   // Whether each output is an input too, or memory that this call allocated.
   bool has_new_outputs = false;

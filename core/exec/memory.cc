@@ -5,8 +5,9 @@
 #include <iterator>
 #include <memory>
 #include <utility>
-#include <vector>
 
+#include "absl/container/fixed_array.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/types/span.h"
 #include "treecomm/core/base/status_macros.h"
 #include "treecomm/core/exec/box_view.h"
@@ -20,9 +21,11 @@ bool IsSpec(const Tensor& tensor) {
   return tensor.location().kind == Location::Kind::kNowhere;
 }
 
+// A block, with the tensors that were just placed in it.
 struct Block {
   Buffer memory;
   int64_t bytes;
+  absl::Span<Tensor* const> tensors;
 };
 
 // Bit d stands for the DType of number d.
@@ -32,9 +35,9 @@ bool IsAmong(DType dtype, uint32_t dtypes) {
   return (dtypes >> static_cast<int>(dtype) & 1) != 0;
 }
 
-// Calls `visit` with the dtypes of each block that the tree's specs need.
+// Calls `visit` with each set of dtypes whose tensors may share blocks.
 template <typename Visit>
-absl::Status ForEachBlock(CallContext& call, const Tree& tree, Visit visit) {
+absl::Status ForEachDTypeSet(CallContext& call, const Tree& tree, Visit visit) {
   if (!call.topology().traits.one_dtype_per_block) return visit(kAllDTypes);
   for (uint32_t left = DTypesOf(tree); left != 0; left &= left - 1) {
     TC_RETURN_IF_ERROR(visit(left & -left));
@@ -42,30 +45,63 @@ absl::Status ForEachBlock(CallContext& call, const Tree& tree, Visit visit) {
   return absl::OkStatus();
 }
 
-// Gives the specs of those dtypes one block.
-[[gnu::flatten]] absl::StatusOr<Block> BindSpecs(CallContext& call, Tree& tree,
-                                                 uint32_t dtypes) {
-  const auto is_wanted = [&](const Tensor& tensor) {
-    return IsSpec(tensor) && IsAmong(tensor.dtype(), dtypes);
-  };
-  Leaf* const leaves = TreeAccess::leaves(tree).data();
-  const absl::Span<const LeafRef> tensors = IndexOf(tree).tensors;
-  BlockLayout layout(call.topology().traits.direct_bytes);
-  for (LeafRef ref : tensors) {
-    const Tensor& tensor = TensorAt(leaves, ref);
-    if (is_wanted(tensor)) layout.Count(tensor.num_bytes());
-  }
-  const int64_t bytes = layout.Finish();
-  TC_ASSIGN_OR_RETURN(Buffer block, call.Allocate(bytes));
-  const std::shared_ptr<const void> owner = block;
+// Gives the specs of those dtypes memory, and calls `visit` with each Block.
+template <typename Visit>
+[[gnu::flatten]] absl::Status BindSpecs(CallContext& call, Tree& tree,
+                                        uint32_t dtypes, Visit visit) {
+  const TransportTraits& traits = call.topology().traits;
   const Location location = call.location();
-  for (LeafRef ref : tensors) {
-    auto& tensor = const_cast<Tensor&>(TensorAt(leaves, ref));
-    if (!is_wanted(tensor)) continue;
-    TensorAccess::Bind(tensor, block.get() + layout.Place(tensor.num_bytes()),
-                       location, owner);
+  Leaf* const leaves = TreeAccess::leaves(tree).data();
+  const auto for_each_spec = [&](auto take) {
+    for (LeafRef ref : IndexOf(tree).tensors) {
+      auto& tensor = const_cast<Tensor&>(TensorAt(leaves, ref));
+      if (IsSpec(tensor) && IsAmong(tensor.dtype(), dtypes)) take(tensor);
+    }
+  };
+
+  // A counting sort into the order of packing.
+  uint32_t next[kNumPackClasses] = {};
+  for_each_spec([&](Tensor& tensor) {
+    if (tensor.num_bytes() == 0)
+      return TensorAccess::Bind(tensor, nullptr, location, nullptr);
+    ++next[PackClass(tensor.num_bytes(), traits.direct_bytes)];
+  });
+  uint32_t count = 0;
+  for (uint32_t& start : next) count += std::exchange(start, count);
+  absl::FixedArray<Tensor*, 128> order(count);
+  for_each_spec([&](Tensor& tensor) {
+    order[next[PackClass(tensor.num_bytes(), traits.direct_bytes)]++] = &tensor;
+  });
+
+  const auto start_of = [&](int64_t end, int64_t bytes) {
+    return bytes < traits.direct_bytes ? end : AlignUp(end, kLargeAlignment);
+  };
+  const auto bind = [&](absl::Span<Tensor* const> tensors,
+                        int64_t bytes) -> absl::Status {
+    TC_ASSIGN_OR_RETURN(Buffer block, call.Allocate(bytes));
+    const std::shared_ptr<const void> owner = block;
+    int64_t end = 0;
+    for (Tensor* tensor : tensors) {
+      const int64_t start = start_of(end, tensor->num_bytes());
+      TensorAccess::Bind(*tensor, block.get() + start, location, owner);
+      end = start + tensor->num_bytes();
+    }
+    return visit(Block{std::move(block), bytes, tensors});
+  };
+  BlockCutter cutter;
+  uint32_t first = 0;
+  int64_t end = 0;
+  for (uint32_t i = 0; i < count; ++i) {
+    const int64_t bytes = order[i]->num_bytes();
+    if (cutter.StartsBlock(bytes)) [[unlikely]] {
+      TC_RETURN_IF_ERROR(bind({&order[first], i - first}, end));
+      first = i;
+      end = 0;
+    }
+    end = start_of(end, bytes) + bytes;
   }
-  return Block{std::move(block), bytes};
+  return count > 0 ? bind({&order[first], count - first}, end)
+                   : absl::OkStatus();
 }
 
 }  // namespace
@@ -79,35 +115,36 @@ uint32_t DTypesOf(const Tree& tree) {
 }
 
 absl::Status AllocateSpecs(CallContext& call, Tree& tree) {
-  return ForEachBlock(call, tree, [&](uint32_t dtypes) {
-    return BindSpecs(call, tree, dtypes).status();
+  return ForEachDTypeSet(call, tree, [&](uint32_t dtypes) {
+    return BindSpecs(call, tree, dtypes,
+                     [](const Block&) { return absl::OkStatus(); });
   });
 }
 
 absl::StatusOr<Tree> Upload(CallContext& call, Tree tree) {
   if (call.location().is_host()) return tree;
-  std::vector<std::pair<Tensor, const Tensor*>> copies;
+  absl::flat_hash_map<const Tensor*, Tensor> sources;
   for (LeafRef ref : IndexOf(tree).tensors) {
     Tensor& tensor = TensorAt(tree, ref);
     if (!tensor.location().is_host()) continue;
-    copies.emplace_back(std::exchange(tensor, TensorAccess::SpecOf(tensor)),
-                        &tensor);
+    sources[&tensor] = std::exchange(tensor, TensorAccess::SpecOf(tensor));
   }
-  if (copies.empty()) return tree;
-  const auto upload = [&](uint32_t dtypes) -> absl::Status {
-    TC_ASSIGN_OR_RETURN(const Block block, BindSpecs(call, tree, dtypes));
+  if (sources.empty()) return tree;
+  const auto upload = [&](const Block& block) {
     CopyBatch batch;
-    for (const auto& [from, to] : copies) {
-      if (!IsAmong(from.dtype(), dtypes)) continue;
-      BoxView(from, nullptr)
-          .Pack(0, from.num_bytes(), TensorAccess::data(*to), batch);
+    for (const Tensor* to : block.tensors) {
+      if (const auto from = sources.find(to); from != sources.end()) {
+        BoxView(from->second, nullptr)
+            .Pack(0, to->num_bytes(), TensorAccess::data(*to), batch);
+      }
     }
-    if (batch.empty()) return absl::OkStatus();
     const CallContext::Phase phase(call, "upload");
     return call.Fatal(
         call.device().Upload(batch, block.memory.get(), block.bytes));
   };
-  TC_RETURN_IF_ERROR(ForEachBlock(call, tree, upload));
+  TC_RETURN_IF_ERROR(ForEachDTypeSet(call, tree, [&](uint32_t dtypes) {
+    return BindSpecs(call, tree, dtypes, upload);
+  }));
   return tree;
 }
 

@@ -22,8 +22,8 @@ inline bool NeedsSeveralBlocks(const CallContext& call, const Tree& tree) {
          std::popcount(DTypesOf(tree)) > 1;
 }
 
-// Gives the specs of `tree` one new block between them, or one for each dtype.
-// Other tensors stay.
+// Gives the specs of `tree` new memory, in the blocks of a BlockCutter. Other
+// tensors stay.
 absl::Status AllocateSpecs(CallContext& call, Tree& tree);
 
 // The tree with its host tensors on the device. Others stay as they are.

@@ -47,7 +47,8 @@ absl::Status PayloadReducer::Run(CallContext& call, const ReduceLayout& layout,
     sources_.clear();
     for (int rank : layout.teams[segment.team]) {
       sources_.push_back(
-          {payloads[rank] + segment.flat_offset, weighted ? weights[rank] : 1});
+          {payloads[rank] + segment.flat_offset,
+           weighted ? weights[segment.team * payloads.size() + rank] : 1});
     }
     const double divisor = weighted ? NormalizeWeights(sources_)
                                     : static_cast<double>(sources_.size());

@@ -18,7 +18,7 @@ namespace treecomm::internal {
 class PayloadReducer {
  public:
   // `payloads` points to each rank's packed tensors, in host memory, and is
-  // overwritten. `weights` is empty if all are 1. `result` is on the device.
+  // overwritten. `weights` is as in a BoundPlan. `result` is on the device.
   absl::Status Run(CallContext& call, const ReduceLayout& layout,
                    absl::Span<const std::byte*> payloads,
                    absl::Span<const double> weights, std::byte* result);

@@ -1,5 +1,6 @@
 #include "treecomm/core/exec/result_layout.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <utility>
@@ -33,6 +34,29 @@ ResultLayout::ResultLayout(Schema schema, absl::Span<const int64_t> offsets)
   }
   return TreeAccess::Make(TreeAccess::shared_structure(schema_),
                           std::move(leaves));
+}
+
+Tree ResultLayout::Fill(absl::Span<const Buffer> blocks,
+                        absl::Span<const int64_t> starts,
+                        Location location) const {
+  const std::vector<std::shared_ptr<const void>> owners(blocks.begin(),
+                                                        blocks.end());
+  Tree tree = schema_;
+  for (LeafRef ref : IndexOf(tree).tensors) {
+    Tensor& tensor = TensorAt(tree, ref);
+    const int64_t offset = offsets_[ref.index];
+    const size_t block =
+        std::ranges::upper_bound(starts, offset) - starts.begin();
+    if (tensor.num_bytes() == 0) {
+      TensorAccess::Bind(tensor, nullptr, location, nullptr);
+    } else {
+      TensorAccess::Bind(
+          tensor,
+          blocks[block].get() + (offset - (block > 0 ? starts[block - 1] : 0)),
+          location, owners[block]);
+    }
+  }
+  return tree;
 }
 
 }  // namespace treecomm::internal

@@ -1,4 +1,4 @@
-// A schema with a place in one block for each tensor. Results of that schema
+// A schema with a place in memory for each tensor. Results of that schema
 // are made from it in one pass.
 
 #ifndef TREECOMM_CORE_EXEC_RESULT_LAYOUT_H_
@@ -29,6 +29,10 @@ class ResultLayout {
 
   // A tree with its tensors in `block`, and with null for each plain value.
   Tree Fill(const Buffer& block, Location location) const;
+  // The same where the offsets count through several blocks, which lie end to
+  // end. `starts` has the offset of each but the first.
+  Tree Fill(absl::Span<const Buffer> blocks, absl::Span<const int64_t> starts,
+            Location location) const;
 
  private:
   Schema schema_;

@@ -99,6 +99,14 @@ Pieces Work::Write(const Tree& tree) {
   return AppendWhole(Space::kOutput, tree, exchange_.outputs);
 }
 
+uint32_t Work::AddSliceOfOutput(uint32_t whole, int dim, Interval rows,
+                                int64_t step) {
+  has_steps_ = true;
+  slices_.push_back({outputs()[whole], dim, rows, step});
+  outputs().push_back(&slices_.back().view);
+  return outputs().size() - 1;
+}
+
 absl::StatusOr<Pieces> Work::AllocateSideBySide(
     CallContext& call, absl::Span<const Pieces> pieces) {
   Pieces joined;
@@ -159,6 +167,10 @@ absl::Status Work::Run(CallContext& call, Executor& executor,
   }
   absl::Status status;
   if (has_steps_) {
+    for (auto& [whole, dim, rows, step, view] : slices_) {
+      TC_ASSIGN_OR_RETURN(
+          view, call.Fatal(whole->Slice(dim, rows.start, rows.size, step)));
+    }
     absl::InlinedVector<BoundPlan, 6> plans;
     for (const Step* step : {&set_aside_, &copies_, &exchange_}) {
       if (step->plan.empty()) continue;
@@ -189,6 +201,7 @@ void Work::ClearSteps() {
   copies_ = {};
   exchange_.plan = {};
   cached_plans_.clear();
+  slices_.clear();
 }
 
 void Work::Clear() {

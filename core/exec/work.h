@@ -69,6 +69,11 @@ class Work {
   Pieces Read(const Tree& tree);
   Pieces Write(const Tree& tree);
 
+  // Adds an output that is Tensor::Slice of output `whole`, once that has
+  // memory. Returns its index.
+  uint32_t AddSliceOfOutput(uint32_t whole, int dim, Interval rows,
+                            int64_t step);
+
   // For an all-gather of equal sizes into new results: puts the ranks' copies
   // of each large tensor side by side, so that one transfer fills them. Returns
   // the `joined` of PlanAllGather. A failure is fatal.
@@ -98,6 +103,14 @@ class Work {
     std::vector<const Tensor*> outputs;
   };
 
+  struct Slice {
+    const Tensor* whole;
+    int dim;
+    Interval rows;
+    int64_t step;
+    Tensor view = {};
+  };
+
   Step& Use(Step& step) {
     has_steps_ = true;
     return step;
@@ -111,6 +124,7 @@ class Work {
   std::vector<uint32_t> results_without_memory_;
   std::optional<size_t> nulls_for_results_;
   std::list<Tree> temporaries_;
+  std::list<Slice> slices_;
 
   bool has_steps_ = false;
   Step set_aside_;

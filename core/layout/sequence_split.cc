@@ -32,7 +32,8 @@ struct SequenceSplit::Data {
   std::string text;
 };
 
-SequenceSplit::SequenceSplit(absl::Status status, int dim, Ranges ranges) {
+SequenceSplit::SequenceSplit(absl::Status status, int dim, Ranges ranges,
+                             const char* order) {
   auto data = std::make_shared<Data>();
   data->dim = dim;
   bool in_order = true;
@@ -50,7 +51,7 @@ SequenceSplit::SequenceSplit(absl::Status status, int dim, Ranges ranges) {
   }
   data->ranges = std::move(ranges);
   data->text = status.ok()
-                   ? absl::StrCat(in_order ? "" : "zigzag ", "sizes ",
+                   ? absl::StrCat(in_order ? "" : order, "sizes ",
                                   ShapeToString(data->sizes), " of dim ", dim)
                    : absl::StrCat("<invalid split: ", status.message(), ">");
   data->status = std::move(status);
@@ -75,7 +76,22 @@ SequenceSplit SequenceSplit::Zigzag(int64_t length, int ranks, int dim) {
         {internal::BalancedPart(length, chunks, rank),
          internal::BalancedPart(length, chunks, chunks - 1 - rank)});
   }
-  return {std::move(status), dim, std::move(ranges)};
+  return {std::move(status), dim, std::move(ranges), "zigzag "};
+}
+
+SequenceSplit SequenceSplit::Interleaved(int64_t length, int ranks, int dim) {
+  if (ranks == 1) return Balanced(length, ranks, dim);
+  absl::Status status = CheckSize(length, ranks);
+  if (status.ok() && length > kMaxLeaves) {
+    status = absl::ResourceExhaustedError(
+        absl::StrCat("a length of ", length, " is past the limit of ",
+                     kMaxLeaves, " interleaved rows"));
+  }
+  Ranges ranges(status.ok() ? ranks : 0);
+  for (int64_t row = 0; status.ok() && row < length; ++row) {
+    ranges[row % ranks].push_back({row, 1});
+  }
+  return {std::move(status), dim, std::move(ranges), "interleaved "};
 }
 
 SequenceSplit SequenceSplit::FromSizes(absl::Span<const int64_t> sizes,

@@ -27,6 +27,9 @@ class SequenceSplit {
   // For causal attention: of 2 * ranks balanced chunks, rank r has chunk r and
   // then the r-th from the end.
   static SequenceSplit Zigzag(int64_t length, int ranks, int dim = 0);
+  // Row i is on rank i mod `ranks`, as a DistributedSampler deals. For at most
+  // kMaxLeaves rows, since each is a range of its own.
+  static SequenceSplit Interleaved(int64_t length, int ranks, int dim = 0);
   static SequenceSplit FromSizes(absl::Span<const int64_t> sizes, int dim = 0);
 
   // An invalid split has no ranks.
@@ -50,8 +53,10 @@ class SequenceSplit {
  private:
   struct Data;
 
+  // `order` names ranges that are not in rank order.
   SequenceSplit(absl::Status status, int dim,
-                std::vector<std::vector<Interval>> ranges);
+                std::vector<std::vector<Interval>> ranges,
+                const char* order = "");
 
   std::shared_ptr<const Data> data_;
 };

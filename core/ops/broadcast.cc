@@ -1,7 +1,10 @@
 #include "treecomm/core/ops/broadcast.h"
 
+#include <optional>
+
 #include "absl/status/status.h"
 #include "treecomm/core/base/status_macros.h"
+#include "treecomm/core/ops/internal/tied_outs.h"
 #include "treecomm/core/runtime/driver.h"
 #include "treecomm/core/runtime/results.h"
 
@@ -14,8 +17,10 @@ struct BroadcastOperation {
     proposal.options.Add("root", options.root);
     TC_RETURN_IF_ERROR(call.CheckRank("root", options.root));
     if (is_root) TC_RETURN_IF_ERROR(call.ReadInput(tree));
-    TC_RETURN_IF_ERROR(
-        CheckOut(options.out, is_root ? &tree : nullptr, call.location()));
+    if (options.out != nullptr) {
+      TC_RETURN_IF_ERROR(ties.emplace().Propose(
+          call, *options.out, is_root ? &tree : nullptr, proposal));
+    }
     if (is_root) TC_RETURN_IF_ERROR(MatchOwnOut(tree, options.out));
     proposal.SetOuts(OneOrNone(options.out), is_root || call.unchecked()
                                                  ? OutCheck::kDone
@@ -33,7 +38,12 @@ struct BroadcastOperation {
     return absl::OkStatus();
   }
 
-  absl::Status Bind(const Agreement& agreement, Work& work) {
+  absl::Status Bind(Agreement& agreement, Work& work) {
+    if (agreement.any_extra()) [[unlikely]] {
+      if (!ties) ties.emplace();
+      TC_RETURN_IF_ERROR(
+          ties->Collect(call, agreement, is_root ? &tree : nullptr));
+    }
     if (is_root) {
       TC_RETURN_IF_ERROR(AddInputAsResult(call, options.copy));
     } else if (call.unchecked()) {
@@ -44,7 +54,8 @@ struct BroadcastOperation {
     if (agreement.HasPayload(options.root)) return absl::OkStatus();
     // The root sends its result, which is on the device.
     const Tree& result = work.results()[0];
-    const Pieces pieces = is_root ? work.Read(result) : work.Write(result);
+    Pieces pieces = is_root ? work.Read(result) : work.Write(result);
+    if (agreement.any_extra()) ties->LeaveOutRepeats(pieces, !is_root, work);
     PlanBroadcast(pieces, options.root,
                   RoundsFor(TotalBytes(pieces), call.topology(), call.uncut()),
                   call.topology(), work.plan());
@@ -55,6 +66,7 @@ struct BroadcastOperation {
   const Tree& tree;
   const BroadcastOptions& options;
   const bool is_root = call.rank() == options.root;
+  std::optional<TiedOuts> ties = {};
 };
 
 }  // namespace

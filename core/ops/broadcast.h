@@ -4,7 +4,9 @@
 //   absl::StatusOr<Tree> mine = Broadcast(comm, batch);
 //
 // What other ranks pass is ignored. The root's result shares the memory of its
-// contiguous inputs. treecomm.h describes the options that operations share.
+// contiguous inputs. Several leaves of an `out` may be one tensor, as a model's
+// embedding and head may be, if they are one in the root's tree too. treecomm.h
+// describes the options that operations share.
 
 #ifndef TREECOMM_CORE_OPS_BROADCAST_H_
 #define TREECOMM_CORE_OPS_BROADCAST_H_

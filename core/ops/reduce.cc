@@ -15,9 +15,11 @@
 #include "absl/types/span.h"
 #include "treecomm/core/base/status_macros.h"
 #include "treecomm/core/exec/memory.h"
+#include "treecomm/core/ops/internal/promotion.h"
 #include "treecomm/core/ops/internal/reduce_values.h"
 #include "treecomm/core/ops/internal/reduction_setup.h"
 #include "treecomm/core/ops/internal/tree_union.h"
+#include "treecomm/core/plan/packing.h"
 #include "treecomm/core/runtime/driver.h"
 #include "treecomm/core/runtime/results.h"
 #include "treecomm/core/tree/structure_decoding.h"
@@ -27,9 +29,14 @@ namespace treecomm {
 namespace internal {
 namespace {
 
+Absence AbsenceOf(const ReduceOptions& options) {
+  return options.missing == Missing::kSkip ? Absence::kKeys : Absence::kNone;
+}
+
 // AllReduce and Reduce. Ranks normally have one structure, so none is sent:
 // they compare fingerprints, and pack their tensors in the order of the setup.
-// With Missing::kSkip they send their schemas, and reduce the union of those.
+// With Missing::kSkip, or weights for subtrees, they send their schemas, and
+// reduce the union of those.
 struct ReduceOperation {
   absl::Status Propose(Proposal& proposal) {
     AddSharedOptions(options, root, subtree_ops, proposal.options);
@@ -38,7 +45,7 @@ struct ReduceOperation {
     if (!root && options.root != 0) {
       return absl::InvalidArgumentError("AllReduce has no root; call Reduce");
     }
-    if (call.unchecked() && (options.weight || skips)) {
+    if (call.unchecked() && (options.weight || sends_schema)) {
       return absl::InvalidArgumentError(
           "a weight, and missing keys, cannot travel with check=false");
     }
@@ -46,14 +53,21 @@ struct ReduceOperation {
     TC_RETURN_IF_ERROR(CheckOut(out, &tree, call.location()));
     if (options.weight) proposal.slot.extra = BytesOf(*options.weight);
     proposal.SetOuts(OneOrNone(out),
-                     skips ? OutCheck::kByFingerprint : OutCheck::kDone);
-    if (!skips) return ProposeSameTree(proposal);
+                     sends_schema ? OutCheck::kByFingerprint : OutCheck::kDone);
+    if (!sends_schema) return ProposeSameTree(proposal);
     proposal.SendTree(call.input());
+    if (!options.subtree_weights.empty()) {
+      TC_ASSIGN_OR_RETURN(own_weights, ResolveWeights(tree, options));
+      proposal.slot.extra = {
+          reinterpret_cast<const std::byte*>(own_weights.data()),
+          own_weights.size() * sizeof(double)};
+    }
     return ResolveOps(tree, options).status();
   }
 
   absl::Status ProposeSameTree(Proposal& proposal) {
     proposal.RequireSameSchema(call.input());
+    proposal.unlike_schemas = &unlike_schemas;
     key = Combine(IndexOf(tree).fingerprint, proposal.match,
                   proposal.options.Hash());
     TC_ASSIGN_OR_RETURN(setup, call.Cached<ReductionSetup>(key, [&] {
@@ -83,20 +97,43 @@ struct ReduceOperation {
   absl::Status Bind(const Agreement& agreement, Work& work) {
     for (int rank = 0; rank < call.size() && !call.unchecked(); ++rank) {
       in_slots &= agreement.HasPayload(rank);
-      const ByteSpan sent = agreement[rank].parts[Part::kExtra].bytes();
-      const double weight = sent.empty() ? 1 : ByteReader(sent).Fixed<double>();
-      if (weight == 1) continue;
-      if (!std::isfinite(weight) || weight < 0)
-        return call.Fatal(Malformed("weight"));
-      weights.resize(call.size(), 1);
-      weights[rank] = weight;
     }
-    work.SetWeights(weights);
     if (!receives) work.DiscardResults(/*nulls=*/1);
-    return skips ? BindUnion(agreement, work) : BindSameTree(agreement, work);
+    return sends_schema ? BindUnion(agreement, work)
+                        : BindSameTree(agreement, work);
+  }
+
+  // What each rank gave. Empty if all are 1.
+  absl::StatusOr<std::vector<LeafWeights>> ReadWeights(
+      const Agreement& agreement) const {
+    std::vector<LeafWeights> all;
+    bool all_one = true;
+    for (int rank = 0; rank < call.size() && agreement.any_extra(); ++rank) {
+      ByteReader in(agreement[rank].parts[Part::kExtra].bytes());
+      LeafWeights& given = all.emplace_back();
+      while (in.remaining() >= sizeof(double)) {
+        const double weight = given.emplace_back(in.Fixed<double>());
+        if (!std::isfinite(weight) || weight < 0)
+          return call.Fatal(Malformed("weight"));
+        all_one &= weight == 1;
+      }
+      if (given.empty()) given.push_back(1);
+      if (given.size() > 1 &&
+          (!sends_schema || given.size() != parts[rank].leaves().size())) {
+        return call.Fatal(Malformed("weight"));
+      }
+    }
+    if (all_one) all.clear();
+    return all;
   }
 
   absl::Status BindSameTree(const Agreement& agreement, Work& work) {
+    if (agreement.any_extra()) {
+      TC_ASSIGN_OR_RETURN(const std::vector<LeafWeights> given,
+                          ReadWeights(agreement));
+      for (const LeafWeights& one : given) weights.push_back(one[0]);
+      work.SetWeights(weights);
+    }
     TC_ASSIGN_OR_RETURN(Tree result, NewResult());
     if (!IndexOf(tree).values.empty()) {
       TC_RETURN_IF_ERROR(ReduceSentValues(agreement, result));
@@ -129,7 +166,17 @@ struct ReduceOperation {
                               : agreement.SchemaOf(rank));
       parts.push_back(std::move(part));
     }
-    TC_ASSIGN_OR_RETURN(TreeUnion merged, TreeUnion::Of(parts, call.rank()));
+    TC_ASSIGN_OR_RETURN(const std::vector<LeafWeights> given,
+                        ReadWeights(agreement));
+    absl::StatusOr<TreeUnion> joined =
+        TreeUnion::Of(parts, call.rank(), AbsenceOf(options), given);
+    if (!joined.ok()) {
+      for (const Tree& part : parts) unlike_schemas.push_back(SchemaOf(part));
+      return joined.status();
+    }
+    TreeUnion& merged = *joined;
+    weights = std::move(merged.weights_of_sets);
+    work.SetWeights(weights);
     TC_ASSIGN_OR_RETURN(
         ReductionSetup made,
         ReductionSetup::Make(merged.schema, std::move(merged.contributors),
@@ -146,7 +193,8 @@ struct ReduceOperation {
       for (int rank = 0; rank < call.size(); ++rank) {
         values[rank] = merged.alignment.At(ref.index, rank);
       }
-      TC_RETURN_IF_ERROR(ReduceValue(values, ref.index, result));
+      TC_RETURN_IF_ERROR(ReduceValue(values, merged.WeightsAt(ref.index, given),
+                                     ref.index, result));
     }
     if (!in_slots) {
       TC_ASSIGN_OR_RETURN(const Tree* source, work.OnDevice(call, tree));
@@ -172,15 +220,34 @@ struct ReduceOperation {
 
   // Whether the result's memory is an `out`, or blocks that the work allocates.
   bool EndsElsewhere() const {
-    return out != nullptr || NeedsSeveralBlocks(call, setup->result.schema());
+    const ReduceLayout& layout = setup->layout;
+    const bool is_small_but_widens =
+        layout.flat_bytes <= kSmallReductionBytes &&
+        layout.result_bytes > BlockCutter::kMostWithScalar;
+    return out != nullptr || is_small_but_widens ||
+           NeedsSeveralBlocks(call, setup->result.schema());
   }
 
-  // It has a block of its own, unless a plan can write straight to its end.
+  // It has memory of its own, unless a plan can write straight to its end.
   absl::StatusOr<Tree> NewResult() {
     if (!receives || (!in_slots && EndsElsewhere()))
       return setup->result.schema();
+    if (!in_slots && !setup->layout.block_starts.empty())
+      return NewResultInBlocks();
     TC_ASSIGN_OR_RETURN(block, call.Allocate(setup->layout.result_bytes));
     return setup->result.Fill(block, call.location());
+  }
+
+  absl::StatusOr<Tree> NewResultInBlocks() const {
+    const std::vector<int64_t>& starts = setup->layout.block_starts;
+    std::vector<Buffer> blocks;
+    for (size_t i = 0; i <= starts.size(); ++i) {
+      const int64_t end =
+          i < starts.size() ? starts[i] : setup->layout.result_bytes;
+      TC_ASSIGN_OR_RETURN(blocks.emplace_back(),
+                          call.Allocate(end - (i > 0 ? starts[i - 1] : 0)));
+    }
+    return setup->result.Fill(blocks, starts, call.location());
   }
 
   void AddResultOfPlan(Tree result, Work& work) const {
@@ -219,7 +286,7 @@ struct ReduceOperation {
       for (int rank = 0; rank < call.size(); ++rank) {
         decoded[rank] = DecodeValue(ref.type.kind, readers[rank]);
       }
-      TC_RETURN_IF_ERROR(ReduceValue(values, ref.index, result));
+      TC_RETURN_IF_ERROR(ReduceValue(values, weights, ref.index, result));
     }
     for (const ByteReader& in : readers) {
       if (!in.done()) return call.Fatal(Malformed("value"));
@@ -228,10 +295,11 @@ struct ReduceOperation {
   }
 
   // `values` has each rank's, or null where a rank lacks the leaf.
-  absl::Status ReduceValue(absl::Span<const Leaf* const> values, uint32_t leaf,
+  absl::Status ReduceValue(absl::Span<const Leaf* const> values,
+                           absl::Span<const double> by_rank, uint32_t leaf,
                            Tree& result) const {
     if (std::optional<Leaf> value =
-            ReduceValues(values, setup->ops[leaf], weights)) {
+            ReduceValues(values, setup->ops[leaf], by_rank)) {
       TreeAccess::leaves(result)[leaf] = *std::move(value);
       return absl::OkStatus();
     }
@@ -246,53 +314,78 @@ struct ReduceOperation {
   Call& call;
   const Tree& tree;
   const ReduceOptions& options;
+  std::vector<Schema>& unlike_schemas;  // Set if the ranks' trees differ.
   const std::optional<int> root = call.operation() == Operation::kReduce
                                       ? std::optional(options.root)
                                       : std::nullopt;
   const bool receives = root.value_or(call.rank()) == call.rank();
-  const bool skips = options.missing == Missing::kSkip;
+  const bool sends_schema =
+      options.missing == Missing::kSkip || !options.subtree_weights.empty();
   const Tree* const out = receives ? options.out : nullptr;
   bool in_slots = !call.unchecked();  // Whether every payload came in a slot.
   std::string subtree_ops;
   Fingerprint key;  // Of the setup, in the communicator's cache.
   const ReductionSetup* setup = nullptr;
   std::unique_ptr<ReductionSetup> union_setup;  // Not cached.
-  std::vector<double> weights;                  // By rank. Empty if all are 1.
-  std::vector<Tree> parts;  // Each rank's tree, for a union.
+  std::vector<double> weights;      // By team, then rank. Empty if all are 1.
+  std::vector<double> own_weights;  // By leaf, if subtrees have some.
+  std::vector<Tree> parts;          // Each rank's tree, for a union.
   Buffer block;
 };
+
+// If the ranks differ in the types of numbers, they promote those and agree
+// again.
+template <typename Result>
+absl::StatusOr<Result> RunReduction(Communicator& comm, const CallSpec& spec,
+                                    const Tree& tree,
+                                    const ReduceOptions& options) {
+  return RunForResult<Result>(comm, spec, [&](Call& call) {
+    std::vector<Schema> unlike;
+    absl::Status status = Drive<ReduceOperation>(call, tree, options, unlike);
+    // Ranks whose 0-d tensors differ only in their tags send one schema between
+    // them, which may hide a tensor until the second time.
+    std::optional<Tree> promoted;
+    for (int i = 0; i < 2 && !unlike.empty() && !call.unchecked(); ++i) {
+      call.work().Clear();
+      promoted = PromoteNumbers(promoted ? *promoted : tree,
+                                std::exchange(unlike, {}), AbsenceOf(options));
+      if (!promoted) break;
+      status = Drive<ReduceOperation>(call, *promoted, options, unlike);
+    }
+    return status;
+  });
+}
 
 }  // namespace
 }  // namespace internal
 
 using internal::Operation;
-using internal::ReduceOperation;
-using internal::RunCollective;
+using internal::RunReduction;
 
 absl::StatusOr<Tree> AllReduce(Communicator& comm, const Tree& tree,
                                const ReduceOptions& options, CallSite site) {
-  return RunCollective<Tree, ReduceOperation>(
-      comm, SpecOf(Operation::kAllReduce, options, site), tree, options);
+  return RunReduction<Tree>(comm, SpecOf(Operation::kAllReduce, options, site),
+                            tree, options);
 }
 
 absl::StatusOr<Tree> Reduce(Communicator& comm, const Tree& tree,
                             const ReduceOptions& options, CallSite site) {
-  return RunCollective<Tree, ReduceOperation>(
-      comm, SpecOf(Operation::kReduce, options, site), tree, options);
+  return RunReduction<Tree>(comm, SpecOf(Operation::kReduce, options, site),
+                            tree, options);
 }
 
 absl::StatusOr<Prepared> PrepareAllReduce(Communicator& comm, const Tree& tree,
                                           const ReduceOptions& options,
                                           CallSite site) {
-  return RunCollective<Prepared, ReduceOperation>(
+  return RunReduction<Prepared>(
       comm, SpecOf(Operation::kAllReduce, options, site), tree, options);
 }
 
 absl::StatusOr<Prepared> PrepareReduce(Communicator& comm, const Tree& tree,
                                        const ReduceOptions& options,
                                        CallSite site) {
-  return RunCollective<Prepared, ReduceOperation>(
-      comm, SpecOf(Operation::kReduce, options, site), tree, options);
+  return RunReduction<Prepared>(comm, SpecOf(Operation::kReduce, options, site),
+                                tree, options);
 }
 
 }  // namespace treecomm

@@ -6,9 +6,10 @@
 //        .subtree_ops = {{{"tokens"}, ReduceOp::kSum}}});
 //
 // Leaves are matched by key, and the result has the caller's key order. Plain
-// numbers reduce like 0-d tensors and stay plain. Strings, bytes and nulls must
-// be equal. Every rank gets the same bits. treecomm.h describes the options
-// that operations share.
+// numbers reduce like 0-d tensors and stay plain, unless another rank has a 0-d
+// tensor there. An int with a double gives a double. Strings, bytes and nulls
+// must be equal. Every rank gets the same bits. treecomm.h describes the
+// options that operations share.
 
 #ifndef TREECOMM_CORE_OPS_REDUCE_H_
 #define TREECOMM_CORE_OPS_REDUCE_H_

@@ -14,7 +14,8 @@
 
 namespace treecomm {
 
-// What to do with a dict key that only some ranks have.
+// What to do with a dict key that only some ranks have, or where some have
+// null.
 enum class Missing : uint8_t {
   kError,
   // Reduce it over the ranks that have it. Keys that the caller lacked come
@@ -38,6 +39,9 @@ struct ReduceOptions {
   // If false, there can be no weight and no Missing::kSkip.
   bool check = true;
   Timeout timeout = {};
+  // Other weights for subtrees. The longest path above a leaf decides. All
+  // ranks give some or none, unless with Missing::kSkip. The paths may differ.
+  std::vector<std::pair<Path, double>> subtree_weights = {};
 };
 
 }  // namespace treecomm

@@ -41,7 +41,7 @@ absl::StatusOr<bool> HasTensorsAt(const Tree& tree, Location from,
 // Packs the device's tensors into one block, and copies that.
 absl::StatusOr<Tree> Download(Call& call, Tree tree) {
   std::vector<Tensor*> tensors;
-  BlockLayout layout;
+  PackedLayout layout;
   for (LeafRef ref : IndexOf(tree).tensors) {
     Tensor& tensor = TensorAt(tree, ref);
     if (tensor.location().is_host()) continue;

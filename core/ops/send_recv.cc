@@ -27,6 +27,8 @@ struct PairOperation {
     if (with_itself || (!request.dst && !request.src)) {
       TC_RETURN_IF_ERROR(
           Annotate(absl::StrCat("rank ", call.rank()), request.status));
+      call.state().protocol.pairs[call.rank()].latest_received =
+          static_cast<uint32_t>(call.info().sequence);
       call.work().SetOuts(OneOrNone(options.out));
       TC_RETURN_IF_ERROR(AddInputAsResult(call, options.copy));
       return call.FinishWork();
@@ -44,7 +46,11 @@ struct PairOperation {
                                     handshake.received().header.sequence};
       }
       if (handshake.sends()) request.dst.reset();
-      if (handshake.receives()) request.src.reset();
+      if (handshake.receives()) {
+        call.state().protocol.pairs[*request.src].latest_received =
+            handshake.received().header.sequence;
+        request.src.reset();
+      }
     }
     return absl::OkStatus();
   }

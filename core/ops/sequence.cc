@@ -1,15 +1,21 @@
 #include "treecomm/core/ops/sequence.h"
 
+#include <algorithm>
+#include <array>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "treecomm/core/base/status_macros.h"
+#include "treecomm/core/ops/internal/concat_operation.h"
 #include "treecomm/core/ops/internal/redistributor.h"
+#include "treecomm/core/ops/internal/row_lists.h"
 #include "treecomm/core/runtime/driver.h"
 #include "treecomm/core/tensor/shape.h"
+#include "treecomm/core/tree/structure_decoding.h"
 #include "treecomm/core/tree/tree_access.h"
 
 namespace treecomm {
@@ -19,47 +25,79 @@ namespace {
 struct PlannedParts {
   int64_t Footprint() const {
     constexpr int64_t kBytesPerRank = 100;
-    return redistribution.Footprint() + split.ranks() * kBytesPerRank;
+    return redistribution.Footprint() +
+           split.ranks() * (kBytesPerRank + std::ssize(split.RangesOf(0)) *
+                                                int64_t{sizeof(Interval)});
   }
 
   SequenceSplit split;
   Redistribution redistribution;
 };
 
-void AddSharedOptions(const DispatchOptions& options, SharedOptions& shared) {
+// By SequenceOrder.
+constexpr std::string_view kOrderNames[] = {"balanced", "zigzag",
+                                            "interleaved"};
+constexpr std::array kSplitters = {
+    SequenceSplit::Balanced, SequenceSplit::Zigzag, SequenceSplit::Interleaved};
+
+absl::Status AddLists(Lists lists, const Tree* out, SharedOptions& shared) {
+  if (lists == Lists::kRows && out != nullptr) {
+    return absl::InvalidArgumentError(
+        "lists of rows cannot be combined with out");
+  }
+  return AddListsOption(lists, shared);
+}
+
+// Checks them too.
+absl::Status AddSharedOptions(const DispatchOptions& options, int ranks,
+                              SharedOptions& shared) {
+  if (!options.split && options.order > SequenceOrder::kInterleaved) {
+    return absl::InvalidArgumentError("order is none of its enum's values");
+  }
   shared.Add("root", options.root);
   shared.Add("dim", options.split ? options.split->dim() : options.dim);
-  shared.Add("the split",
-             options.split ? std::string_view(options.split->ToString())
-             : options.order == SequenceOrder::kZigzag ? "zigzag"
-                                                       : "balanced");
+  shared.Add("the split", options.split
+                              ? std::string_view(options.split->ToString())
+                              : kOrderNames[static_cast<int>(options.order)]);
+  TC_RETURN_IF_ERROR(AddLists(options.lists, options.out, shared));
+  return options.split ? CheckSplit(*options.split, ranks) : absl::OkStatus();
 }
 
-absl::Status CheckOptions(const DispatchOptions& options, int ranks) {
-  if (options.split) return CheckSplit(*options.split, ranks);
-  if (options.order <= SequenceOrder::kZigzag) return absl::OkStatus();
-  return absl::InvalidArgumentError("order is none of its enum's values");
+// The length of the first tensor, or else of the first list of rows. `whose`
+// gets its name.
+int64_t FindLength(const Tree& whole, const DispatchOptions& options,
+                   std::string& whose) {
+  const bool has_rows = options.lists == Lists::kRows;
+  const Tree outside = has_rows ? FoldLists(whole) : Tree();
+  const Tree& tree = has_rows ? outside : whole;
+  if (IndexOf(tree).tensors.empty()) {
+    return has_rows ? std::max<int64_t>(FirstListLength(whole, whose), 0) : 0;
+  }
+  const LeafRef first = IndexOf(tree).tensors[0];
+  const Tensor& tensor = TensorAt(tree, first);
+  whose = NameOfLeaf(tree, first.index);
+  const absl::StatusOr<int> dim = ResolveDim(options.dim, tensor.ndim());
+  return dim.ok() ? tensor.shape()[*dim] : 0;
 }
 
-// From the whole on the ranks of `holders`, to each rank's part.
+// From the whole on the ranks of `holders`, to each rank's part. A list of rows
+// keeps all its entries, but only its owner gets the tensors of one.
 absl::StatusOr<PlannedParts> PlanParts(const Tree& whole, const Mesh& holders,
                                        const DispatchOptions& options,
                                        const Topology& topology) {
-  std::string whose = "the split has";
-  int64_t length = 0;
-  if (!options.split && !IndexOf(whole).tensors.empty()) {
-    const LeafRef first = IndexOf(whole).tensors[0];
-    const Tensor& tensor = TensorAt(whole, first);
-    const absl::StatusOr<int> dim = ResolveDim(options.dim, tensor.ndim());
-    length = dim.ok() ? tensor.shape()[*dim] : 0;
-    whose = absl::StrCat(NameOfLeaf(whole, first.index), " has");
-  }
+  std::string whose = "the split";
   SequenceSplit split =
-      options.split ? *options.split
-      : options.order == SequenceOrder::kZigzag
-          ? SequenceSplit::Zigzag(length, topology.size, options.dim)
-          : SequenceSplit::Balanced(length, topology.size, options.dim);
+      options.split
+          ? *options.split
+          : kSplitters[static_cast<int>(options.order)](
+                FindLength(whole, options, whose), topology.size, options.dim);
   TC_RETURN_IF_ERROR(split.status());
+  whose += " has";
+  std::vector<int> owners;
+  if (options.lists == Lists::kRows) {
+    TC_RETURN_IF_ERROR(CheckListLengths(whole, split.length(), whose));
+    owners = OwnersOfLeaves(whole, split);
+  }
 
   const Mesh line({topology.size});
   const Layout held = Layout::Replicated(holders);
@@ -68,9 +106,15 @@ absl::StatusOr<PlannedParts> PlanParts(const Tree& whole, const Mesh& holders,
       [&](uint32_t leaf) -> absl::StatusOr<std::optional<BoxTask>> {
     const auto* tensor = whole.leaves()[leaf].get_if<Tensor>();
     if (tensor == nullptr) return std::nullopt;
+    TC_ASSIGN_OR_RETURN(const Sharding* src, pool.Get(held, tensor->shape()));
+    if (!owners.empty() && owners[leaf] >= 0) {
+      const Layout owner = Layout::Replicated(Mesh({1}, {owners[leaf]}));
+      TC_ASSIGN_OR_RETURN(const Sharding* dst,
+                          pool.Get(owner, tensor->shape()));
+      return BoxTask{tensor->dtype(), src, dst};
+    }
     TC_ASSIGN_OR_RETURN(const int dim, CheckLength(*tensor, split.dim(),
                                                    split.length(), whose));
-    TC_ASSIGN_OR_RETURN(const Sharding* src, pool.Get(held, tensor->shape()));
     return BoxTask{tensor->dtype(), src,
                    pool.Get(split, line, tensor->shape(), dim)};
   };
@@ -81,11 +125,11 @@ absl::StatusOr<PlannedParts> PlanParts(const Tree& whole, const Mesh& holders,
 
 struct DispatchOperation {
   absl::Status Propose(Proposal& proposal) {
-    AddSharedOptions(options, proposal.options);
+    TC_RETURN_IF_ERROR(
+        AddSharedOptions(options, call.size(), proposal.options));
     if (options.root != 0) {
       return absl::InvalidArgumentError("Dispatch has no root; call Scatter");
     }
-    TC_RETURN_IF_ERROR(CheckOptions(options, call.size()));
     TC_RETURN_IF_ERROR(redistributor.ReadOwnTree());
     redistributor.RequireSameTensors(proposal);
     TC_ASSIGN_OR_RETURN(PlannedParts * planned,
@@ -108,13 +152,13 @@ struct DispatchOperation {
 
 struct ScatterOperation {
   absl::Status Propose(Proposal& proposal) {
-    AddSharedOptions(options, proposal.options);
+    TC_RETURN_IF_ERROR(
+        AddSharedOptions(options, call.size(), proposal.options));
     if (!options.check && !call.prepares()) {
       return absl::InvalidArgumentError(
           "Scatter cannot skip the check, which tells the other ranks what "
           "they get");
     }
-    TC_RETURN_IF_ERROR(CheckOptions(options, call.size()));
     TC_RETURN_IF_ERROR(
         redistributor.SendSchemaFromRoot(options.root, proposal));
     if (call.rank() != options.root) return absl::OkStatus();
@@ -150,12 +194,27 @@ struct ScatterOperation {
   const PlannedParts* planned = nullptr;
 };
 
+template <typename Result, typename Collective>
+absl::StatusOr<Result> RunSplitting(Communicator& comm, const CallSpec& spec,
+                                    const Tree& tree,
+                                    const DispatchOptions& options,
+                                    std::optional<SequenceSplit>& split) {
+  return RunForResult<Result>(comm, spec, [&](Call& call) {
+    absl::Status status = Drive<Collective>(call, tree, options, split);
+    if (status.ok() && options.lists == Lists::kRows) {
+      Tree& result = call.work().results()[0];
+      result = KeepOwnEntries(result, *split, call.rank());
+    }
+    return status;
+  });
+}
+
 template <typename Collective>
 absl::StatusOr<Dispatched> RunForParts(Communicator& comm, const CallSpec& spec,
                                        const Tree& tree,
                                        const DispatchOptions& options) {
   std::optional<SequenceSplit> split;
-  TC_ASSIGN_OR_RETURN(Tree local, RunCollective<Tree, Collective>(
+  TC_ASSIGN_OR_RETURN(Tree local, RunSplitting<Tree, Collective>(
                                       comm, spec, tree, options, split));
   return Dispatched{std::move(local), *std::move(split)};
 }
@@ -186,6 +245,15 @@ struct UndispatchOperation {
   absl::Status Propose(Proposal& proposal) {
     proposal.options.Add("the split", split.ToString());
     TC_RETURN_IF_ERROR(CheckSplit(split, call.size()));
+    TC_RETURN_IF_ERROR(AddLists(options.lists, options.out, proposal.options));
+    if (options.lists == Lists::kRows) {
+      if (call.unchecked())
+        return absl::InvalidArgumentError(
+            "lists of rows cannot travel with check=false");
+      TC_RETURN_IF_ERROR(unfolded.status());
+      TC_RETURN_IF_ERROR(CheckListLengths(unfolded, split.sizes()[call.rank()],
+                                          "the split gives this rank"));
+    }
     TC_RETURN_IF_ERROR(redistributor.ReadOwnTree());
     redistributor.RequireSameTensors(proposal, split.dim());
     return redistributor.SetPlanned(
@@ -197,19 +265,61 @@ struct UndispatchOperation {
   absl::Status Bind(const Agreement&, Work&) { return redistributor.Bind(); }
 
   Call& call;
-  const Tree& tree;
+  const Tree& unfolded;
+  const Tree& tree;  // The same, through FoldLists if they are rows.
   const SequenceSplit& split;
   const UndispatchOptions& options;
   Redistributor redistributor{call, tree, {options.out, options.copy}};
 };
 
+// Entries differ between ranks, so the lists are gathered after the tensors
+// around them, with an agreement of their own.
+absl::Status UndispatchRows(Call& call, const Tree& tree,
+                            const SequenceSplit& split,
+                            const UndispatchOptions& options) {
+  const Tree folded = FoldLists(tree);
+  TC_RETURN_IF_ERROR(
+      Drive<UndispatchOperation>(call, tree, folded, split, options));
+  const Tree nothing;
+  const Tree own = ReplaceLeaves(folded, [&](uint32_t leaf) {
+    const Tree* list = ListIn(folded.leaves()[leaf]);
+    return list != nullptr ? list : &nothing;
+  });
+  TC_RETURN_IF_ERROR(DriveConcat(call, own, {.lists = Lists::kRows}));
+  std::vector<Tree>& results = call.work().results();
+  const Tree gathered = FoldLists(results[1]);
+  if (IndexOf(gathered).out_fingerprint !=
+      IndexOf(FoldLists(own)).out_fingerprint)
+    return call.Fatal(Malformed("lists"));
+  TC_RETURN_IF_ERROR(
+      CheckListLengths(results[1], split.length(), "the split has"));
+  Tree whole;
+  results = {ReplaceLeaves(results[0], [&](uint32_t leaf) -> const Tree* {
+    const Tree* list = ListIn(gathered.leaves()[leaf]);
+    return list != nullptr ? &(whole = InOrderOfSplit(*list, split)) : nullptr;
+  })};
+  return absl::OkStatus();
+}
+
+template <typename Result>
+absl::StatusOr<Result> RunUndispatch(Communicator& comm, const Tree& tree,
+                                     const SequenceSplit& split,
+                                     const UndispatchOptions& options,
+                                     CallSite site) {
+  return RunForResult<Result>(
+      comm, SpecOf(Operation::kUndispatch, options, site), [&](Call& call) {
+        return options.lists == Lists::kRows
+                   ? UndispatchRows(call, tree, split, options)
+                   : Drive<UndispatchOperation>(call, tree, tree, split,
+                                                options);
+      });
+}
+
 }  // namespace
 }  // namespace internal
 
 using internal::Operation;
-using internal::RunCollective;
 using internal::ScatterOperation;
-using internal::UndispatchOperation;
 
 absl::StatusOr<Dispatched> Dispatch(Communicator& comm, const Tree& tree,
                                     const DispatchOptions& options,
@@ -229,7 +339,7 @@ absl::StatusOr<Prepared> PrepareScatter(Communicator& comm, const Tree& tree,
                                         const DispatchOptions& options,
                                         CallSite site) {
   std::optional<SequenceSplit> split;
-  return RunCollective<Prepared, ScatterOperation>(
+  return internal::RunSplitting<Prepared, ScatterOperation>(
       comm, SpecOf(Operation::kScatter, options, site), tree, options, split);
 }
 
@@ -237,18 +347,14 @@ absl::StatusOr<Tree> Undispatch(Communicator& comm, const Tree& tree,
                                 const SequenceSplit& split,
                                 const UndispatchOptions& options,
                                 CallSite site) {
-  return RunCollective<Tree, UndispatchOperation>(
-      comm, SpecOf(Operation::kUndispatch, options, site), tree, split,
-      options);
+  return internal::RunUndispatch<Tree>(comm, tree, split, options, site);
 }
 
 absl::StatusOr<Prepared> PrepareUndispatch(Communicator& comm, const Tree& tree,
                                            const SequenceSplit& split,
                                            const UndispatchOptions& options,
                                            CallSite site) {
-  return RunCollective<Prepared, UndispatchOperation>(
-      comm, SpecOf(Operation::kUndispatch, options, site), tree, split,
-      options);
+  return internal::RunUndispatch<Prepared>(comm, tree, split, options, site);
 }
 
 }  // namespace treecomm

@@ -16,13 +16,14 @@
 
 #include "absl/status/statusor.h"
 #include "treecomm/core/layout/sequence_split.h"
+#include "treecomm/core/ops/lists.h"
 #include "treecomm/core/runtime/communicator.h"
 #include "treecomm/core/runtime/prepared.h"
 #include "treecomm/core/tree/tree.h"
 
 namespace treecomm {
 
-enum class SequenceOrder : uint8_t { kBalanced, kZigzag };
+enum class SequenceOrder : uint8_t { kBalanced, kZigzag, kInterleaved };
 
 struct DispatchOptions {
   int dim = 0;
@@ -36,6 +37,8 @@ struct DispatchOptions {
   // For Dispatch. Scatter refuses false.
   bool check = true;
   Timeout timeout = {};
+  // Lists::kRows cannot have an `out`.
+  Lists lists = Lists::kTree;
 };
 
 struct Dispatched {
@@ -64,6 +67,8 @@ struct UndispatchOptions {
   bool copy = false;
   bool check = true;
   Timeout timeout = {};
+  // Lists::kRows cannot have an `out`, nor skip the check.
+  Lists lists = Lists::kTree;
 };
 
 // The whole on every rank, for any tree whose lengths fit `split`.

@@ -143,6 +143,7 @@ class Planner {
               {segment.dtype, segment.op, elements.size, first,
                static_cast<uint32_t>(team.size()),
                plan_.AddPieces(PiecesOf(segment, elements, Space::kOutput))});
+      plan_.RoundAt(levels_.count() - 1).folds.back().team = segment.team;
     });
   }
 

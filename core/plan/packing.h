@@ -1,8 +1,8 @@
 // The order in which pieces share a message, and tensors a block of memory.
 //
 // Small ones come first, by falling alignment of their size, so each is aligned
-// to its elements with no padding. Large ones follow. A result's block has the
-// order of the messages that fill it, so they land in place.
+// to its elements with no padding. Large ones follow. A result's blocks have
+// the order of the messages that fill them, so they land in place.
 
 #ifndef TREECOMM_CORE_PLAN_PACKING_H_
 #define TREECOMM_CORE_PLAN_PACKING_H_
@@ -14,6 +14,7 @@
 #include <limits>
 #include <utility>
 
+#include "treecomm/core/backend/transport.h"
 #include "treecomm/core/base/bytes.h"
 #include "treecomm/core/layout/interval.h"
 
@@ -48,6 +49,37 @@ inline Interval AlignedPart(Interval whole, int64_t parts, int64_t index,
   return {whole.start + start, std::min(units.size * unit, whole.size - start)};
 }
 
+// Where a result's tensors, taken in the order of packing, start a new block of
+// memory. A block lives as long as any of its tensors, so this bounds what one
+// that is kept holds on to. A pool may give up to twice what is asked of it.
+class BlockCutter {
+ public:
+  static constexpr int64_t kMostShared = int64_t{512} << 10;
+  static constexpr int64_t kMostWithScalar = int64_t{64} << 10;
+  static constexpr int64_t kLargestScalar = 16;
+
+  // For the next tensor that has elements. False for the first.
+  bool StartsBlock(int64_t bytes) {
+    const bool is_scalar = bytes <= kLargestScalar;
+    const int64_t most =
+        is_scalar || has_scalar_ ? kMostWithScalar : kMostShared;
+    const bool starts = used_ > 0 && used_ + bytes > most;
+    if (starts) *this = {};
+    used_ += bytes;
+    has_scalar_ |= is_scalar;
+    return starts;
+  }
+
+ private:
+  int64_t used_ = 0;
+  bool has_scalar_ = false;
+};
+
+// Whether a message should end with the block that it fills, to land in place.
+constexpr bool MessagesEndWithBlocks(const TransportTraits& traits) {
+  return !traits.takes_scattered && !traits.wants_few_transfers;
+}
+
 // Gives small pieces their offsets in one message. Count every size, call
 // Finish, and then Place the same sizes in the same order.
 class PackedLayout {
@@ -69,35 +101,6 @@ class PackedLayout {
 
  private:
   int64_t next_[kLargeClass] = {};
-};
-
-// The same for a block that has large tensors too.
-class BlockLayout {
- public:
-  explicit BlockLayout(int64_t direct_bytes = kPackEverything)
-      : direct_bytes_(direct_bytes) {}
-
-  void Count(int64_t bytes) { Place(bytes); }
-
-  // Returns the size of the block.
-  int64_t Finish() {
-    const int64_t end = small_.Finish();
-    const int64_t large_bytes = next_large_;
-    next_large_ = large_bytes > 0 ? AlignUp(end, kLargeAlignment) : end;
-    return next_large_ + large_bytes;
-  }
-
-  // Returns the offset.
-  int64_t Place(int64_t bytes) {
-    if (bytes < direct_bytes_) return small_.Place(bytes);
-    return std::exchange(next_large_,
-                         next_large_ + AlignUp(bytes, kLargeAlignment));
-  }
-
- private:
-  int64_t direct_bytes_;
-  PackedLayout small_;
-  int64_t next_large_ = 0;
 };
 
 }  // namespace treecomm::internal

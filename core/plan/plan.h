@@ -53,6 +53,9 @@ struct RoundSpan {
   bool uncut = false;
   // The staging that a single round leaves free, which padding may take.
   int64_t spare_bytes = 0;
+  // Whether the count relies on packed messages landing in place in a new
+  // result.
+  bool lands_in_blocks = false;
 };
 
 // Rounds enough to stay within the bound, if the work of the busiest rank costs
@@ -143,6 +146,7 @@ struct Fold {
   double factor = 1;
   double divisor = 0;
   DType result = ReducedDType(dtype, op);  // As in a Reduction.
+  uint32_t team = 0;  // Which row of the weights its sources have.
 };
 
 // A copy within this rank. Unless one side is contiguous, both are the same

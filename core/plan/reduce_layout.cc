@@ -24,7 +24,7 @@ auto KindOf(const ReduceTensor& tensor) {
 
 ReduceLayout::ReduceLayout(std::vector<ReduceTensor> tensors_in,
                            std::vector<std::vector<int>> teams_in,
-                           int64_t direct_bytes)
+                           const TransportTraits& traits)
     : tensors(std::move(tensors_in)),
       teams(std::move(teams_in)),
       flat_offsets(tensors.size()),
@@ -34,7 +34,8 @@ ReduceLayout::ReduceLayout(std::vector<ReduceTensor> tensors_in,
     if (tensors[i].count > 0) order.push_back(i);
     total += BytesOf(tensors[i]);
   }
-  if (total <= kSmallReductionBytes) direct_bytes = kPackEverything;
+  const bool is_small = total <= kSmallReductionBytes;
+  const int64_t direct_bytes = is_small ? kPackEverything : traits.direct_bytes;
   const auto class_of = [&](uint32_t i) {
     return PackClass(BytesOf(tensors[i]), direct_bytes);
   };
@@ -43,11 +44,20 @@ ReduceLayout::ReduceLayout(std::vector<ReduceTensor> tensors_in,
            std::tuple(KindOf(tensors[b]), class_of(b), b);
   });
 
+  BlockCutter blocks;
   for (uint32_t position = 0; position < order.size(); ++position) {
     const uint32_t i = order[position];
     const ReduceTensor& tensor = tensors[i];
     const bool large = class_of(i) == kLargeClass;
-    if (large || position == 0 ||
+    const bool starts_block =
+        !is_small &&
+        blocks.StartsBlock(tensor.count *
+                           DTypeSize(ReducedDType(tensor.dtype, tensor.op)));
+    if (starts_block)
+      block_starts.push_back(result_bytes =
+                                 AlignUp(result_bytes, kLargeAlignment));
+    if (large || (starts_block && !traits.wants_few_transfers) ||
+        position == 0 ||
         KindOf(tensors[order[position - 1]]) != KindOf(tensor)) {
       segments.push_back(
           {tensor.dtype, tensor.op, tensor.team, 0, flat_bytes, position, 0});
@@ -90,8 +100,8 @@ Pieces ReduceLayout::PiecesOf(const Segment& segment, Interval elements,
 }
 
 int64_t ReduceLayout::Footprint() const {
-  int64_t bytes =
-      HeapBytes(tensors, teams, segments, order, flat_offsets, result_offsets);
+  int64_t bytes = HeapBytes(tensors, teams, segments, order, flat_offsets,
+                            result_offsets, block_starts);
   for (const std::vector<int>& team : teams) bytes += HeapBytes(team);
   return bytes;
 }

@@ -58,7 +58,8 @@ struct ReduceLayout {
   };
 
   ReduceLayout(std::vector<ReduceTensor> tensors,
-               std::vector<std::vector<int>> teams, int64_t direct_bytes);
+               std::vector<std::vector<int>> teams,
+               const TransportTraits& traits);
 
   // The pieces, in kInput or kOutput, of some elements of a segment.
   Pieces PiecesOf(const Segment& segment, Interval elements, Space space) const;
@@ -67,17 +68,21 @@ struct ReduceLayout {
   int64_t Footprint() const;
 
   std::vector<ReduceTensor> tensors;
-  // The distinct sets of ranks that contribute to a tensor. Each is sorted.
+  // The sets of ranks that contribute to a tensor. Each is sorted, and has
+  // weights of its own.
   std::vector<std::vector<int>> teams;
   std::vector<Segment> segments;
   std::vector<uint32_t> order;  // The tensors that have elements.
 
   // By tensor: its place when all inputs are packed with no padding, and its
-  // place in the result's block.
+  // place when the result's blocks lie end to end.
   std::vector<int64_t> flat_offsets;
   std::vector<int64_t> result_offsets;
   int64_t flat_bytes = 0;
   int64_t result_bytes = 0;
+  // Where each block but the first starts. A segment lies within one, unless
+  // the transport wants few transfers.
+  std::vector<int64_t> block_starts;
 };
 
 }  // namespace treecomm::internal

@@ -19,7 +19,8 @@ using Segment = ReduceLayout::Segment;
 using Segments = std::vector<const Segment*>;
 
 // Past either, the levels beat gathering a small tree whole: a ring's latency
-// grows with ranks, and so do the bytes that each rank receives.
+// grows with ranks, and on any transport so do the bytes that each rank
+// receives.
 constexpr int kMostRanksGathered = 64;
 constexpr int64_t kMostBytesGathered = int64_t{1} << 20;
 
@@ -74,9 +75,8 @@ class Planner {
           std::ranges::all_of(layout_.segments, [&](const Segment& segment) {
             return BackendSums(segment);
           }));
-    if (in_rank_order && by_levels &&
-        (ranks > kMostRanksGathered ||
-         ranks * layout_.flat_bytes > kMostBytesGathered)) {
+    if (in_rank_order && ((by_levels && ranks > kMostRanksGathered) ||
+                          ranks * layout_.flat_bytes > kMostBytesGathered)) {
       if (std::optional<Plan> plan =
               PlanOrderedByLevels(layout_, gets_result_, topology_)) {
         return *std::move(plan);
@@ -278,6 +278,7 @@ class Planner {
       builder.round().folds.push_back(
           {segment.dtype, segment.op, segment.count, first,
            static_cast<uint32_t>(team.size()), plan_.AddPieces(Output(whole))});
+      builder.round().folds.back().team = segment.team;
     }
   }
 
@@ -310,7 +311,8 @@ class Planner {
                             /*divisor=*/0,
                             team,
                             /*to_all=*/!root_,
-                            {&root, 1}},
+                            {&root, 1},
+                            segment.team},
                            Input(slice), Output(slice));
     }
     if (std::binary_search(team.begin(), team.end(), topology_.rank)) {

@@ -3,8 +3,8 @@
 //
 // A small tree is gathered whole. A large one is cut into a share for each
 // rank, which reduces it in rank order and passes it on. Sums that the backend
-// can do are left to it, if the options allow. Where the transport asks for it,
-// large halves, and small trees on many ranks, go by levels.
+// can do are left to it, if the options allow. A small tree on many ranks goes
+// by levels, and so do large halves where the transport asks for it.
 
 #ifndef TREECOMM_CORE_PLAN_REDUCE_PLAN_H_
 #define TREECOMM_CORE_PLAN_REDUCE_PLAN_H_

@@ -58,7 +58,7 @@ Case RandomCase(Random& random) {
   policy.uncut = random.OneIn(2);
   policy.weighted = random.OneIn(4);
   return {topology,
-          {std::move(tensors), std::move(teams), topology.traits.direct_bytes},
+          {std::move(tensors), std::move(teams), topology.traits},
           policy};
 }
 
@@ -205,7 +205,7 @@ TEST(ReducePlanTest, RanksShareALargeTreeEvenly) {
       {.size = kRanks, .staging_bytes = 1 << 20},
       {std::vector<ReduceTensor>(100, {DType::kF32, ReduceOp::kSum, 250, 0}),
        {Everyone(kRanks)},
-       64 << 10}};
+       TransportTraits{}}};
   for (const SymbolicRank& rank : Reduce(c))
     EXPECT_EQ(rank.received, 2 * (kRanks - 1) * kBytes / kRanks);
 }
@@ -216,7 +216,7 @@ TEST(ReducePlanTest, WideningSumsLeaveRoomForTheScratchOfOthers) {
                   {{{DType::kF32, ReduceOp::kSum, 20'000, 0},
                     {DType::kBool, ReduceOp::kSum, 20'000, 0}},
                    {Everyone(8)},
-                   64 << 10}};
+                   TransportTraits{}}};
   CheckStaging(c, Reduce(c));
 }
 
@@ -257,7 +257,7 @@ TEST(ReducePlanTest, HalvesGoThroughThreeLevelsInSteps) {
                       {DType::kBF16, ReduceOp::kMean, 5, 0},
                       {DType::kBF16, ReduceOp::kMean, 1001, 0}},
                      {Everyone(36)},
-                     4096},
+                     TransportTraits{.direct_bytes = 4096}},
                     {.uncut = uncut}};
     const std::vector<SymbolicRank> ranks = Reduce(c);
     CheckEachContributionIsFoldedOnce(c, ranks);
@@ -270,7 +270,8 @@ TEST(ReducePlanTest, OnlyANodesSumsAndTheResultCrossBetweenNodes) {
   Topology topology = OnNodes(128, 8, 64 << 20);
   topology.rank = 77;
   const ReduceLayout layout({{DType::kBF16, ReduceOp::kMean, kCount, 0}},
-                            {Everyone(1024)}, 4096);
+                            {Everyone(1024)},
+                            TransportTraits{.direct_bytes = 4096});
   const Plan plan = PlanReduction(layout, {.uncut = true}, topology);
   int64_t crossing = 0;
   for (const Round& round : plan.rounds) {
@@ -294,7 +295,7 @@ TEST(ReducePlanTest, ASmallTreeKeepsRankOrderThroughTheLevels) {
                 {DType::kBool, ReduceOp::kSum, random.Between(1, 30), 0},
                 {DType::kBF16, ReduceOp::kSum, random.Between(1, 30), 1}},
                {Everyone(seed % 2 == 0 ? 72 : 68), {3, 40, 41}},
-               4096}};
+               TransportTraits{.direct_bytes = 4096}}};
     if (seed % 3 == 2) c.policy.root = 5 * seed;
     // The order of the ranks is then not that of the nodes.
     for (int rank = 0; seed > 2 && rank < c.topology.size; ++rank)
@@ -309,7 +310,8 @@ TEST(ReducePlanTest, ASmallTreeKeepsRankOrderThroughTheLevels) {
 TEST(ReducePlanTest, ASmallTreesTrafficDoesNotGrowWithRanks) {
   for (const int nodes : {8, 128, 512}) {
     const ReduceLayout layout({{DType::kF32, ReduceOp::kSum, 16 << 10, 0}},
-                              {Everyone(8 * nodes)}, 4096);
+                              {Everyone(8 * nodes)},
+                              TransportTraits{.direct_bytes = 4096});
     const Plan plan = PlanReduction(layout, {}, OnNodes(nodes, 8, 64 << 20));
     int64_t received = 0;
     int64_t receives = 0;
@@ -328,7 +330,7 @@ TEST(ReducePlanTest, ASmallTreesTrafficDoesNotGrowWithRanks) {
 
 TEST(ReducePlanTest, FootprintsCoverWhatVectorsReserve) {
   const ReduceLayout layout({{DType::kF32, ReduceOp::kSum, 1 << 20, 0}},
-                            {Everyone(1000)}, 64 << 10);
+                            {Everyone(1000)}, {});
   EXPECT_GE(layout.Footprint(), 1000 * int64_t{sizeof(int)});
   Plan plan;
   plan.RoundAt(0).messages.reserve(1000);

@@ -48,6 +48,7 @@ void ReduceScatter::Reduce(const Share& share, absl::Span<const Piece> input,
       {share.dtype, share.op, share.count, first_source,
        static_cast<uint32_t>(share.contributors.size()),
        plan_.AddPieces(output), 1, share.divisor});
+  scatter_.round().folds.back().team = share.team;
   if (share.to_all) return gather_.Broadcast(rank_, output);
   for (int rank : share.receivers) {
     if (rank != rank_) gather_.Send(rank, output);

@@ -26,6 +26,7 @@ class ReduceScatter {
     absl::Span<const int> contributors;  // In the order of the fold.
     bool to_all;                         // Whether the result is broadcast,
     absl::Span<const int> receivers;     // or else sent to these.
+    uint32_t team = 0;                   // As in a Fold.
   };
 
   ReduceScatter(const Topology& topology, bool packs, Plan& plan)

@@ -35,8 +35,12 @@ class Chunker {
 
   // `counted` is how many bytes the number of rounds allows for these pieces.
   Chunker(absl::Span<const Piece> pieces, RoundSpan rounds, int64_t counted,
-          int64_t direct_bytes)
+          const TransportTraits& traits)
       : bytes_per_round_(CeilDiv(counted, rounds.count)), round_(rounds.first) {
+    const int64_t direct_bytes = traits.direct_bytes;
+    BlockCutter blocks;
+    const bool ends_with_blocks =
+        rounds.lands_in_blocks || MessagesEndWithBlocks(traits);
     uint32_t classes = 0;
     for (const Piece& piece : pieces) {
       classes |= 1U << PackClass(piece.bytes, direct_bytes);
@@ -50,8 +54,9 @@ class Chunker {
         if (c == kLargeClass && rounds.uncut) {
           chunks_.push_back({rounds.first, bytes, false, slices_.size(), 1});
           slices_.push_back({i, 0, bytes});
-        } else {
-          Add(i, bytes, c != kLargeClass);
+        } else if (bytes > 0) {
+          Add(i, bytes, c != kLargeClass,
+              ends_with_blocks && blocks.StartsBlock(bytes));
         }
       }
     }
@@ -82,7 +87,7 @@ class Chunker {
     int64_t bytes;
   };
 
-  void Add(size_t piece, int64_t bytes, bool packed) {
+  void Add(size_t piece, int64_t bytes, bool packed, bool starts_message) {
     for (int64_t start = 0; start < bytes;) {
       if (used_ >= bytes_per_round_) {
         ++round_;
@@ -91,7 +96,8 @@ class Chunker {
       // A multiple of the widest element, so that none is split.
       const int64_t size = std::min(
           bytes - start, AlignUp(bytes_per_round_ - used_, kPackAlignment));
-      if (!packed || chunks_.empty() || chunks_.back().round != round_) {
+      if (!packed || (starts_message && start == 0) || chunks_.empty() ||
+          chunks_.back().round != round_) {
         chunks_.push_back({round_, 0, packed, slices_.size(), 0});
       }
       slices_.push_back({piece, start, size});
@@ -120,8 +126,7 @@ void AddMessage(const Chunker& chunker, const Chunker::Chunk& chunk, Kind kind,
 void PlanStream(Kind kind, int peer, bool sends, absl::Span<const Piece> pieces,
                 RoundSpan rounds, const Topology& topology, Plan& plan) {
   if (pieces.empty()) return;
-  const Chunker chunker(pieces, rounds, TotalBytes(pieces),
-                        topology.traits.direct_bytes);
+  const Chunker chunker(pieces, rounds, TotalBytes(pieces), topology.traits);
   for (const Chunker::Chunk& chunk : chunker.chunks()) {
     AddMessage(chunker, chunk, kind, peer, sends, pieces, plan);
   }
@@ -131,7 +136,7 @@ void PlanStream(Kind kind, int peer, bool sends, absl::Span<const Piece> pieces,
 Chunker ChunkGathered(absl::Span<const Piece> pieces, RoundSpan rounds,
                       const Topology& topology) {
   return {pieces, rounds, StagedBytes(pieces, rounds.uncut, topology),
-          topology.traits.direct_bytes};
+          topology.traits};
 }
 
 // Enough roots to keep every link busy.
@@ -272,6 +277,7 @@ RoundSpan RoundsOfAllGather(absl::Span<const Pieces> pieces,
   RoundSpan rounds = RoundsFor(total, topology, uncut);
   // Broadcasts then stage only what their root packs.
   if (in_place == InPlace::kAll && !HaveEqualSizes(pieces)) {
+    rounds.lands_in_blocks = rounds.count > 1;
     rounds.count = RoundsFor(most, topology).count;
   }
   return rounds;

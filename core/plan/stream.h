@@ -33,7 +33,8 @@ void PlanBroadcast(absl::Span<const Piece> pieces, int root, RoundSpan rounds,
 enum class InPlace : uint8_t {
   kNothing,
   kLarge,  // Each large piece lies in a row.
-  // So do the small ones of each rank together, where they are received.
+  // So do the small ones of each block of a new result, where they are
+  // received.
   kAll,
 };
 

@@ -70,9 +70,7 @@ void Proposal::SendTree(const EncodedTree& input) {
 void Proposal::RequireSameSchema(const EncodedTree& input) {
   match = Combine(IndexOf(input.tree()).match_fingerprint,
                   FingerprintOf(input.shapes()));
-  describe = [&tree = input.tree()] {
-    return DescribeLeaves(tree, DescribeType);
-  };
+  same_schema = &input;
 }
 
 void Proposal::SetOuts(absl::Span<const Tree> trees, OutCheck check) {
@@ -99,6 +97,7 @@ absl::Status Agreement::Reach() {
     proposal_.options.Add("one_dtype_per_block", traits.one_dtype_per_block);
   }
   outgoing.header.match = Combine(proposal_.options.Hash(), proposal_.match);
+  outgoing.header.match.high ^= call_.info().site.backward_of();
   if (call_.prepares() || call_.unchecked()) outgoing.offers_payload = false;
   if (call_.uncut() && proposal_.status.ok()) {
     NoteStrides(proposal_.outs, call_);
@@ -113,6 +112,7 @@ absl::Status Agreement::Reach() {
     if (!incoming.header.uncut) call_.ForbidUncut();
     out_flags_ |=
         incoming.header.flags & (Header::kHasOut | Header::kChecksOwnOut);
+    any_extra_ |= incoming.parts[Part::kExtra].size > 0;
   }
   return exchange_.Complete(outgoing);
 }
@@ -129,8 +129,9 @@ absl::Status Agreement::CompareOuts(absl::Span<const Schema> results) {
   }
   const CallContext::Phase phase(call_, "agree");
   OutgoingSlot report;
-  TC_RETURN_IF_ERROR(
-      ExchangeAndCheck(report, MatchOuts(results, proposal_.outs)));
+  absl::Status mine = MatchOuts(results, proposal_.outs);
+  mine.Update(report_);
+  TC_RETURN_IF_ERROR(ExchangeAndCheck(report, mine));
   if (!differs) return absl::OkStatus();
   return absl::FailedPreconditionError("an out does not match the result");
 }
@@ -223,6 +224,11 @@ absl::Status Agreement::ExplainMismatch() {
     variant_of.push_back(it->second);
   }
 
+  const uint32_t forward = call_.info().site.backward_of();
+  const std::string pass =
+      forward == 0 ? "none" : absl::StrCat("that of call #", forward);
+  proposal_.options.Add("the backward pass to run", forward, pass);
+
   OutgoingSlot outgoing;
   ByteWriter options;
   Tree description;
@@ -231,7 +237,9 @@ absl::Status Agreement::ExplainMismatch() {
   if (representatives[variant_of[call_.rank()]] == call_.rank()) {
     if (proposal_.describe) description = proposal_.describe();
     status = input.Read(description, {});
-    if (status.ok()) input.AddSchemaTo(outgoing);
+    if (status.ok())
+      (proposal_.same_schema != nullptr ? *proposal_.same_schema : input)
+          .AddSchemaTo(outgoing);
     proposal_.options.Encode(options);
     outgoing.extra = options.bytes();
   }
@@ -249,7 +257,10 @@ absl::Status Agreement::ExplainMismatch() {
   for (int rank : representatives) {
     TC_ASSIGN_OR_RETURN(trees.emplace_back(), SchemaOf(rank));
   }
-  const std::optional<Difference> found = FindDifference(trees, TextOf);
+  const std::optional<Difference> found = FindDifference(
+      trees, proposal_.same_schema != nullptr ? DescribeType : TextOf);
+  if (proposal_.unlike_schemas != nullptr)
+    *proposal_.unlike_schemas = std::move(trees);
   if (!found)
     return absl::FailedPreconditionError("ranks disagree on their input");
   Difference difference = {found->path, {}};

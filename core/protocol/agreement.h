@@ -7,6 +7,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -50,6 +52,10 @@ struct Proposal {
   // the first of those that differs.
   Fingerprint match;
   std::function<Tree()> describe;
+  // In place of `describe`: the input whose schema `match` stands for.
+  const EncodedTree* same_schema = nullptr;
+  // If those differ and the options do not, this gets one of each kind.
+  std::vector<Schema>* unlike_schemas = nullptr;
 
   OutgoingSlot slot;
   PayloadWriter pack;
@@ -84,7 +90,17 @@ class Agreement {
   // Whether some rank has an `out` that it could not check by itself.
   bool any_out() const { return out_flags_ != 0; }
 
-  // Fails on every rank if such an `out` cannot hold its result.
+  // Whether some rank's slot has the part kExtra.
+  bool any_extra() const { return any_extra_; }
+
+  // Makes CheckOuts take a round in which all ranks get this error, if it is
+  // one. Every rank calls it, or none.
+  void ReportWithOuts(absl::Status status) {
+    out_flags_ |= Header::kChecksOwnOut;
+    report_ = std::move(status);
+  }
+
+  // Fails on every rank if an `out` cannot hold its result.
   absl::Status CheckOuts(absl::Span<const Schema> results) {
     return any_out() ? CompareOuts(results) : absl::OkStatus();
   }
@@ -106,6 +122,8 @@ class Agreement {
   Proposal& proposal_;
   SlotExchange exchange_;
   uint8_t out_flags_ = 0;  // Of all ranks' headers together.
+  bool any_extra_ = false;
+  absl::Status report_;
 };
 
 // A tree with `describe(leaf)` in place of each leaf, for Proposal::describe.

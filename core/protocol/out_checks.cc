@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "treecomm/core/base/status_macros.h"
 #include "treecomm/core/tensor/overlap.h"
@@ -18,46 +19,53 @@ std::string NameOfOut(size_t index, size_t count) {
   return count == 1 ? "out" : absl::StrCat("out[", index, "]");
 }
 
-// Finds overlaps by sweeping over the tensors in the order of their addresses.
 class OverlapCheck {
  public:
   OverlapCheck(absl::Span<const Tree> outs,
-               absl::Span<const Tree* const> inputs)
-      : outs_(outs), inputs_(inputs) {}
+               absl::Span<const Tree* const> inputs, std::vector<Tie>* ties)
+      : outs_(outs), inputs_(inputs), ties_(ties) {}
 
   absl::Status Run(Location device, bool& in_place) {
     for (uint32_t i = 0; i < outs_.size(); ++i) {
       TC_RETURN_IF_ERROR(AddOut(i, device));
       if (inputs_[i] != nullptr) AddInput(i, device);
     }
-    std::sort(uses_.begin(), uses_.end(), [](const Use& a, const Use& b) {
-      return a.extent.begin < b.extent.begin;
+    absl::Status status;
+    ForEachGroupThatMayOverlap(tensors_, [&](absl::Span<const uint32_t> group) {
+      status = CheckGroup(group, in_place);
+      return status.ok();
     });
-    std::vector<const Use*> open[2];  // Inputs, and outs.
-    for (const Use& use : uses_) {
-      for (int is_out = use.is_out ? 0 : 1; is_out < 2; ++is_out) {
-        std::erase_if(open[is_out], [&](const Use* other) {
-          return other->extent.end <= use.extent.begin;
-        });
-        for (const Use* other : open[is_out]) {
-          TC_RETURN_IF_ERROR(use.is_out ? Compare(use, *other, in_place)
-                                        : Compare(*other, use, in_place));
-        }
-      }
-      open[use.is_out ? 1 : 0].push_back(&use);
-    }
-    return absl::OkStatus();
+    return status;
   }
 
  private:
   struct Use {
-    Extent extent;
     const Tensor* tensor;
     uint32_t tree;
     uint32_t leaf;
     uint32_t position;  // Among its tree's tensors.
     bool is_out;
+    bool repeats = false;  // Whether it is tied to an earlier one.
   };
+
+  void Add(const Use& use) {
+    uses_.push_back(use);
+    tensors_.push_back(use.tensor);
+  }
+
+  absl::Status CheckGroup(absl::Span<const uint32_t> group, bool& in_place) {
+    absl::InlinedVector<uint32_t, 2> sorted(group.begin(), group.end());
+    std::ranges::sort(sorted);
+    for (const uint32_t i : sorted) {
+      const Use& out = uses_[i];
+      if (!out.is_out || out.repeats) continue;
+      for (const uint32_t j : sorted) {
+        if (uses_[j].is_out && j <= i) continue;
+        TC_RETURN_IF_ERROR(Compare(out, uses_[j], in_place));
+      }
+    }
+    return absl::OkStatus();
+  }
 
   const Tree& TreeOf(const Use& use) const {
     return use.is_out ? outs_[use.tree] : *inputs_[use.tree];
@@ -78,8 +86,7 @@ class OverlapCheck {
     uint32_t position = 0;
     for (LeafRef ref : IndexOf(out).tensors) {
       const Tensor& tensor = TensorAt(out, ref);
-      const Use use = {ExtentOf(tensor), &tensor,    tree,
-                       ref.index,        position++, true};
+      const Use use = {&tensor, tree, ref.index, position++, true};
       if (tensor.num_bytes() == 0) continue;
       std::string problem;
       if (tensor.location() != device) {
@@ -92,7 +99,7 @@ class OverlapCheck {
       }
       if (!problem.empty())
         return absl::InvalidArgumentError(Name(use) + problem);
-      uses_.push_back(use);
+      Add(use);
     }
     return absl::OkStatus();
   }
@@ -102,8 +109,7 @@ class OverlapCheck {
     for (LeafRef ref : IndexOf(*inputs_[tree]).tensors) {
       const Tensor& tensor = TensorAt(*inputs_[tree], ref);
       if (tensor.num_bytes() > 0 && tensor.location() == device) {
-        uses_.push_back(
-            {ExtentOf(tensor), &tensor, tree, ref.index, position, false});
+        Add({&tensor, tree, ref.index, position, false});
       }
       ++position;
     }
@@ -119,9 +125,23 @@ class OverlapCheck {
            TreeAccess::structure(TreeOf(input)).PathOfLeaf(input.leaf);
   }
 
-  absl::Status Compare(const Use& out, const Use& other, bool& in_place) const {
-    if (!other.is_out && IsSameView(*out.tensor, *other.tensor) &&
-        HaveOnePath(out, other)) {
+  // Whether an input with ties has this very tensor at its path.
+  bool IsOwnInput(const Use& out) const {
+    const Tree& input = *inputs_[out.tree];
+    const StructureIndex& index = IndexOf(input);
+    return index.out_fingerprint == IndexOf(TreeOf(out)).out_fingerprint &&
+           IsSameView(*out.tensor,
+                      TensorAt(input, index.tensors[out.position]));
+  }
+
+  absl::Status Compare(const Use& out, Use& other, bool& in_place) const {
+    const bool same = IsSameView(*out.tensor, *other.tensor);
+    if (same && other.is_out && ties_ != nullptr) {
+      other.repeats = true;
+      ties_->push_back({out.position, other.position});
+    } else if (same && !other.is_out &&
+               (HaveOnePath(out, other) ||
+                (ties_ != nullptr && IsOwnInput(out)))) {
       in_place = true;
     } else if (Overlap(*out.tensor, *other.tensor)) {
       return absl::InvalidArgumentError(
@@ -132,7 +152,9 @@ class OverlapCheck {
 
   absl::Span<const Tree> outs_;
   absl::Span<const Tree* const> inputs_;
+  std::vector<Tie>* const ties_;
   std::vector<Use> uses_;
+  std::vector<const Tensor*> tensors_;  // Of `uses_`.
 };
 
 bool CanHold(const Tree& out, const Schema& result) {
@@ -150,9 +172,9 @@ bool CanHold(const Tree& out, const Schema& result) {
 
 absl::Status CheckOuts(absl::Span<const Tree> outs,
                        absl::Span<const Tree* const> inputs, Location device,
-                       bool* in_place) {
+                       bool* in_place, std::vector<Tie>* ties) {
   bool ignored = false;
-  return OverlapCheck(outs, inputs)
+  return OverlapCheck(outs, inputs, ties)
       .Run(device, in_place != nullptr ? *in_place : ignored);
 }
 

@@ -4,7 +4,9 @@
 #define TREECOMM_CORE_PROTOCOL_OUT_CHECKS_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/types/span.h"
@@ -19,13 +21,22 @@ inline absl::Span<const Tree> OneOrNone(const Tree* tree) {
   return {tree, tree != nullptr ? size_t{1} : size_t{0}};
 }
 
+// Two tensors of an `out` that are the same view, as a model's embedding and
+// head may be. They are given by their positions in canonical order.
+struct Tie {
+  uint32_t first;  // The earliest of all that are this view.
+  uint32_t repeat;
+};
+
 // What this rank can check alone: that the tensors can be written, are on the
 // device, and overlap nothing. `inputs[i]`, which may be null and must be
 // valid, is the tree whose leaves those of `outs[i]` may be exactly. Sets
-// `in_place`, if given, when one is.
+// `in_place`, if given, when one is. If `ties` is given, there is one `out`,
+// which may have Ties, and those are listed in it.
 absl::Status CheckOuts(absl::Span<const Tree> outs,
                        absl::Span<const Tree* const> inputs, Location device,
-                       bool* in_place = nullptr);
+                       bool* in_place = nullptr,
+                       std::vector<Tie>* ties = nullptr);
 
 inline absl::Status CheckOut(const Tree* out, const Tree* input,
                              Location device, bool* in_place = nullptr) {

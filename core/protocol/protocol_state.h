@@ -21,6 +21,7 @@ struct PairState {
   SchemaCache received{kMaxEntries, kMaxBytes};
   uint64_t sends = 0;
   uint64_t receives = 0;
+  uint32_t latest_received = 0;  // The peer's number for that send.
 };
 
 struct ProtocolState {

@@ -42,7 +42,7 @@ class SharedOptions {
   absl::Status Compare(absl::Span<const ByteSpan> encoded) const;
 
  private:
-  static constexpr size_t kMaxOptions = 8;
+  static constexpr size_t kMaxOptions = 10;
 
   struct Label {
     const char* name;

@@ -30,7 +30,7 @@
 
 namespace treecomm::internal {
 
-inline constexpr uint8_t kProtocolVersion = 3;
+inline constexpr uint8_t kProtocolVersion = 4;
 
 // Every rank's slot in an agreement has this many bytes.
 constexpr size_t SlotCapacity(int ranks) {

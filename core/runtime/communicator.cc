@@ -84,6 +84,21 @@ Stats Communicator::stats() const {
   return state_->resources.transport.stats();
 }
 
+uint32_t internal::CommunicatorAccess::LatestCollective(
+    const Communicator& comm) {
+  return static_cast<uint32_t>(comm.state_->protocol.sequence);
+}
+
+uint32_t internal::CommunicatorAccess::LatestSent(const Communicator& comm,
+                                                  int dst) {
+  return static_cast<uint32_t>(comm.state_->protocol.pairs[dst].sends);
+}
+
+uint32_t internal::CommunicatorAccess::LatestReceived(const Communicator& comm,
+                                                      int src) {
+  return comm.state_->protocol.pairs[src].latest_received;
+}
+
 std::string Communicator::History() const { return state_->history.ToString(); }
 
 absl::Status Communicator::status() const {

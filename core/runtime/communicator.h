@@ -98,6 +98,13 @@ struct CommunicatorAccess {
   static Communicator Borrow(std::shared_ptr<CommunicatorState> state) {
     return {std::move(state), /*borrowed=*/true};
   }
+
+  // For a binding's autograd, after a blocking call: the number of the latest
+  // collective, and the sender's numbers of the latest trees to and from a
+  // peer.
+  static uint32_t LatestCollective(const Communicator& comm);
+  static uint32_t LatestSent(const Communicator& comm, int dst);
+  static uint32_t LatestReceived(const Communicator& comm, int src);
 };
 
 }  // namespace internal

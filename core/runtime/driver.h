@@ -74,20 +74,26 @@ absl::StatusOr<Result> RunForResult(Communicator& comm, CallSpec spec,
   });
 }
 
+// The steps from Propose on. A call may take them more than once.
+template <typename Collective, typename... Arguments>
+absl::Status Drive(Call& call, Arguments&&... arguments) {
+  Collective operation{call, arguments...};
+  Proposal proposal;
+  proposal.status = operation.Propose(proposal);
+  Agreement agreement(call, call.state().protocol, proposal);
+  TC_RETURN_IF_ERROR(agreement.Reach());
+  Work& work = call.work();
+  work.SetOuts(proposal.outs);
+  TC_RETURN_IF_ERROR(operation.Bind(agreement, work));
+  TC_RETURN_IF_ERROR(agreement.CheckOuts(work.results()));
+  return call.FinishWork();
+}
+
 template <typename Result, typename Collective, typename... Arguments>
 absl::StatusOr<Result> RunCollective(Communicator& comm, const CallSpec& spec,
                                      Arguments&&... arguments) {
   return RunForResult<Result>(comm, spec, [&](Call& call) {
-    Collective operation{call, arguments...};
-    Proposal proposal;
-    proposal.status = operation.Propose(proposal);
-    Agreement agreement(call, call.state().protocol, proposal);
-    TC_RETURN_IF_ERROR(agreement.Reach());
-    Work& work = call.work();
-    work.SetOuts(proposal.outs);
-    TC_RETURN_IF_ERROR(operation.Bind(agreement, work));
-    TC_RETURN_IF_ERROR(agreement.CheckOuts(work.results()));
-    return call.FinishWork();
+    return Drive<Collective>(call, arguments...);
   });
 }
 

@@ -25,6 +25,7 @@ tc_library(
     hdrs = [
         "dlpack.h",
         "dtype.h",
+        "formats.h",
         "location.h",
         "overlap.h",
         "reduce_op.h",
@@ -36,6 +37,7 @@ tc_library(
     deps = [
         "//core/base",
         "@abseil-cpp//absl/container:inlined_vector",
+        "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings",

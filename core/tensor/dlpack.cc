@@ -17,16 +17,39 @@ namespace treecomm {
 namespace {
 
 // By DType.
-constexpr uint8_t kTypeCodes[kNumDTypes] = {
-    kDLBool,   kDLInt,   kDLInt,   kDLInt,           kDLInt,         kDLUInt,
-    kDLUInt,   kDLUInt,  kDLUInt,  kDLFloat8_e4m3fn, kDLFloat8_e5m2, kDLFloat,
-    kDLBfloat, kDLFloat, kDLFloat, kDLComplex,       kDLComplex};
+constexpr uint8_t kTypeCodes[kNumDTypes] = {kDLBool,
+                                            kDLInt,
+                                            kDLInt,
+                                            kDLInt,
+                                            kDLInt,
+                                            kDLUInt,
+                                            kDLUInt,
+                                            kDLUInt,
+                                            kDLUInt,
+                                            kDLFloat8_e4m3fn,
+                                            kDLFloat8_e5m2,
+                                            kDLFloat,
+                                            kDLBfloat,
+                                            kDLFloat,
+                                            kDLFloat,
+                                            kDLComplex,
+                                            kDLComplex,
+                                            kDLFloat8_e4m3fnuz,
+                                            kDLFloat8_e5m2fnuz,
+                                            kDLFloat8_e8m0fnu,
+                                            kDLFloat4_e2m1fn};
+
+constexpr DLDataType ExportDType(DType dtype) {
+  const uint8_t code = kTypeCodes[static_cast<int>(dtype)];
+  if (dtype == DType::kF4E2M1FNX2) return {code, 4, 2};
+  return {code, static_cast<uint8_t>(8 * DTypeSize(dtype)), 1};
+}
 
 absl::StatusOr<DType> ImportDType(DLDataType type) {
-  for (int i = 0; i < kNumDTypes && type.lanes == 1; ++i) {
-    const auto dtype = static_cast<DType>(i);
-    if (type.code == kTypeCodes[i] && type.bits == 8 * DTypeSize(dtype)) {
-      return dtype;
+  for (int i = 0; i < kNumDTypes; ++i) {
+    const auto [code, bits, lanes] = ExportDType(static_cast<DType>(i));
+    if (type.code == code && type.bits == bits && type.lanes == lanes) {
+      return static_cast<DType>(i);
     }
   }
   return absl::InvalidArgumentError(absl::StrCat(
@@ -56,7 +79,9 @@ absl::StatusOr<Tensor> Import(const DLTensor& from, bool read_only,
   TC_ASSIGN_OR_RETURN(DType dtype, ImportDType(from.dtype));
   TC_ASSIGN_OR_RETURN(Location location, ImportLocation(from.device));
   if (from.ndim < 0 || from.ndim > kMaxDims) {
-    return absl::InvalidArgumentError(
+    return absl::Status(
+        from.ndim < 0 ? absl::StatusCode::kInvalidArgument
+                      : absl::StatusCode::kResourceExhausted,
         absl::StrCat("a tensor has 0 to ", kMaxDims, " dims, not ", from.ndim));
   }
   if (from.ndim > 0 && from.shape == nullptr) {
@@ -121,8 +146,7 @@ absl::StatusOr<Managed*> Export(const Tensor& tensor) {
                                       : internal::TensorAccess::data(tensor),
       .device = {location.is_host() ? kDLCPU : kDLCUDA, location.index},
       .ndim = tensor.ndim(),
-      .dtype = {kTypeCodes[static_cast<int>(tensor.dtype())],
-                static_cast<uint8_t>(8 * DTypeSize(tensor.dtype())), 1},
+      .dtype = ExportDType(tensor.dtype()),
       .shape = dims,
       .strides = dims + ndim,
       .byte_offset = 0};

@@ -33,13 +33,18 @@ enum class DType : uint8_t {
   kF64,
   kC64,
   kC128,
+  // These only move: reductions refuse them.
+  kF8E4M3FNUZ,
+  kF8E5M2FNUZ,
+  kF8E8M0FNU,
+  kF4E2M1FNX2,  // An element is one byte, which holds two numbers.
 };
 
-inline constexpr int kNumDTypes = 17;
+inline constexpr int kNumDTypes = 21;
 
 namespace internal {
-inline constexpr uint8_t kDTypeSizes[kNumDTypes] = {1, 1, 2, 4, 8, 1, 2, 4, 8,
-                                                    1, 1, 2, 2, 4, 8, 8, 16};
+inline constexpr uint8_t kDTypeSizes[kNumDTypes] = {
+    1, 1, 2, 4, 8, 1, 2, 4, 8, 1, 1, 2, 2, 4, 8, 8, 16, 1, 1, 1, 1};
 }  // namespace internal
 
 // Bytes per element.
@@ -55,7 +60,11 @@ constexpr bool IsInteger(DType dtype) {
 constexpr bool IsFloat(DType dtype) {
   return dtype >= DType::kF8E4M3FN && dtype <= DType::kF64;
 }
-constexpr bool IsComplex(DType dtype) { return dtype >= DType::kC64; }
+constexpr bool IsComplex(DType dtype) {
+  return dtype == DType::kC64 || dtype == DType::kC128;
+}
+// False for the dtypes that only move. So are IsInteger, IsFloat and IsComplex.
+constexpr bool HasArithmetic(DType dtype) { return dtype <= DType::kC128; }
 
 // The dtype of a C++ type. f16, bf16 and fp8 have no such type.
 template <typename T>

@@ -2,11 +2,31 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <limits>
 #include <numeric>
 #include <vector>
 
 namespace treecomm::internal {
 namespace {
+
+// The addresses from a tensor's lowest byte to just past its highest.
+struct Extent {
+  uintptr_t begin;
+  uintptr_t end;
+};
+
+Extent ExtentOf(const Tensor& tensor) {
+  const auto first = reinterpret_cast<uintptr_t>(tensor.data());
+  if (tensor.is_contiguous()) return {first, first + tensor.num_bytes()};
+  const int64_t element = DTypeSize(tensor.dtype());
+  Extent extent = {first, first + element};
+  const Dims strides = tensor.strides();
+  for (int d = 0; d < tensor.ndim(); ++d) {
+    const int64_t reach = strides[d] * (tensor.shape()[d] - 1) * element;
+    (reach < 0 ? extent.begin : extent.end) += reach;
+  }
+  return extent;
+}
 
 // Adds stride * x to a sum, for some x from 0 to `steps`.
 struct Term {
@@ -73,19 +93,94 @@ class SumSearch {
   int64_t budget_ = 1 << 20;
 };
 
+// Parts tensors by their addresses, and then by those modulo each stride in
+// turn: the columns of a matrix differ modulo its row.
+class Parting {
+ public:
+  Parting(absl::Span<const Tensor* const> tensors,
+          absl::FunctionRef<bool(absl::Span<const uint32_t>)> visit)
+      : tensors_(tensors), visit_(visit) {}
+
+  bool Run() {
+    std::vector<Item> items;
+    items.reserve(tensors_.size());
+    for (uint32_t i = 0; i < tensors_.size(); ++i) {
+      items.push_back({ExtentOf(*tensors_[i]), i});
+    }
+    return Part(absl::MakeSpan(items), std::numeric_limits<int64_t>::max(), 0);
+  }
+
+ private:
+  struct Item {
+    Extent extent;
+    uint32_t index;
+  };
+  static constexpr int kMostModuli = 8;
+
+  // The extents are modulo `modulus`.
+  bool Part(absl::Span<Item> items, int64_t modulus, int depth) {
+    std::ranges::sort(items, {},
+                      [](const Item& item) { return item.extent.begin; });
+    for (size_t first = 0; first < items.size();) {
+      size_t last = first + 1;
+      for (uintptr_t end = items[first].extent.end;
+           last < items.size() && items[last].extent.begin < end; ++last) {
+        end = std::max(end, items[last].extent.end);
+      }
+      if (last - first > 1 &&
+          !Refine(items.subspan(first, last - first), modulus, depth)) {
+        return false;
+      }
+      first = last;
+    }
+    return true;
+  }
+
+  bool Refine(absl::Span<Item> items, int64_t last_modulus, int depth) {
+    int64_t modulus = 0;
+    if (items.size() > 2 && depth < kMostModuli) {
+      for (const Item& item : items) {
+        for (const Term& term : TermsOf(*tensors_[item.index])) {
+          if (term.stride < last_modulus)
+            modulus = std::max(modulus, term.stride);
+        }
+      }
+    }
+    if (modulus == 0) {
+      group_.clear();
+      for (const Item& item : items) group_.push_back(item.index);
+      return visit_(group_);
+    }
+    const auto start_of = [&](const Item& item) {
+      return static_cast<int64_t>(ExtentOf(*tensors_[item.index]).begin %
+                                  modulus);
+    };
+    const int64_t origin = start_of(items[0]);
+    for (Item& item : items) {
+      const Tensor& tensor = *tensors_[item.index];
+      const int64_t begin = (start_of(item) - origin + modulus) % modulus;
+      int64_t end = begin + DTypeSize(tensor.dtype());
+      for (const Term& term : TermsOf(tensor)) {
+        if (term.stride % modulus != 0) end += term.stride * term.steps;
+      }
+      // One that wraps around may be anywhere.
+      item.extent = {static_cast<uintptr_t>(end <= modulus ? begin : 0),
+                     static_cast<uintptr_t>(end)};
+    }
+    return Part(items, modulus, depth + 1);
+  }
+
+  const absl::Span<const Tensor* const> tensors_;
+  const absl::FunctionRef<bool(absl::Span<const uint32_t>)> visit_;
+  std::vector<uint32_t> group_;
+};
+
 }  // namespace
 
-Extent ExtentOf(const Tensor& tensor) {
-  const auto first = reinterpret_cast<uintptr_t>(tensor.data());
-  if (tensor.is_contiguous()) return {first, first + tensor.num_bytes()};
-  const int64_t element = DTypeSize(tensor.dtype());
-  Extent extent = {first, first + element};
-  const Dims strides = tensor.strides();
-  for (int d = 0; d < tensor.ndim(); ++d) {
-    const int64_t reach = strides[d] * (tensor.shape()[d] - 1) * element;
-    (reach < 0 ? extent.begin : extent.end) += reach;
-  }
-  return extent;
+void ForEachGroupThatMayOverlap(
+    absl::Span<const Tensor* const> tensors,
+    absl::FunctionRef<bool(absl::Span<const uint32_t>)> visit) {
+  Parting(tensors, visit).Run();
 }
 
 bool IsSameView(const Tensor& a, const Tensor& b) {

@@ -41,9 +41,10 @@ constexpr std::string_view SummationName(Summation summation) {
                                            : "unknown";
 }
 
-// Complex numbers have no min or max. Every other pair works.
+// Complex numbers have no min or max.
 constexpr bool CanReduce(DType dtype, ReduceOp op) {
-  return !IsComplex(dtype) || (op != ReduceOp::kMin && op != ReduceOp::kMax);
+  return HasArithmetic(dtype) &&
+         (!IsComplex(dtype) || (op != ReduceOp::kMin && op != ReduceOp::kMax));
 }
 
 // A mean of integers or bools is f64, and a sum of bools is an i64 count.

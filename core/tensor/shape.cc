@@ -21,7 +21,7 @@ absl::StatusOr<int64_t> CountElements(DType dtype, Shape shape) {
         absl::StrCat("no dtype has the number ", static_cast<int>(dtype)));
   }
   if (shape.size() > kMaxDims) {
-    return absl::InvalidArgumentError(absl::StrCat(
+    return absl::ResourceExhaustedError(absl::StrCat(
         "a tensor has at most ", kMaxDims, " dims, not ", shape.size()));
   }
   // Dims of size zero count as one here, so that strides cannot overflow.

@@ -1,10 +1,12 @@
 #include "treecomm/core/tensor/tensor.h"
 
 #include <limits>
+#include <random>
 #include <vector>
 
 #include "gtest/gtest.h"
 #include "treecomm/core/tensor/dlpack.h"
+#include "treecomm/core/tensor/overlap.h"
 #include "treecomm/core/tensor/reduce_op.h"
 
 namespace treecomm {
@@ -37,6 +39,69 @@ TEST(DType, FollowsCppTypes) {
   EXPECT_EQ(DTypeName(DTypeOf<uint64_t>()), "u64");
   EXPECT_EQ(DTypeName(DTypeOf<std::complex<double>>()), "complex128");
   EXPECT_EQ(DTypeName(static_cast<DType>(kNumDTypes)), "unknown");
+}
+
+// The sizes of the groups in which these may overlap.
+std::vector<size_t> GroupSizes(const std::vector<Tensor>& tensors) {
+  std::vector<const Tensor*> table;
+  for (const Tensor& tensor : tensors) table.push_back(&tensor);
+  std::vector<size_t> sizes;
+  internal::ForEachGroupThatMayOverlap(table,
+                                       [&](absl::Span<const uint32_t> group) {
+                                         sizes.push_back(group.size());
+                                         return true;
+                                       });
+  return sizes;
+}
+
+TEST(Overlap, SlicesOfOneArrayAreNotComparedInPairs) {
+  const Tensor cube = *Tensor::Zeros(DType::kF32, {3, 1'000, 1'000});
+  for (const int dim : {1, 2}) {
+    std::vector<Tensor> slices;
+    for (int i = 1'000; i-- > 0;) slices.push_back(*cube.Slice(dim, i, 1));
+    EXPECT_EQ(GroupSizes(slices), std::vector<size_t>{});
+    slices.push_back(*cube.Slice(dim, 500, 2)->Slice(0, 1, 2));
+    EXPECT_EQ(GroupSizes(slices), std::vector<size_t>{3});
+  }
+}
+
+TEST(Overlap, TensorsThatOverlapAreInOneGroup) {
+  std::mt19937 random(0);
+  const auto below = [&](int64_t end) {
+    return static_cast<int64_t>(random() % end);
+  };
+  const Tensor cube = *Tensor::Zeros(DType::kI16, {5, 6, 7});
+  int overlaps = 0;
+  for (int trial = 0; trial < 500; ++trial) {
+    std::vector<Tensor> views(6, cube);
+    std::vector<const Tensor*> table;
+    for (Tensor& view : views) {
+      if (below(4) == 0) view = *view.Reshape({7, 5, 6});
+      for (int dim = 0; dim < 3; ++dim) {
+        const int64_t start = below(view.shape()[dim]);
+        const int64_t step = 1 + below(2);
+        view = *view.Slice(
+            dim, start,
+            1 + below((view.shape()[dim] - start + step - 1) / step), step);
+      }
+      table.push_back(&view);
+    }
+    std::vector<uint32_t> group_of = {0, 1, 2, 3, 4, 5};
+    internal::ForEachGroupThatMayOverlap(table,
+                                         [&](absl::Span<const uint32_t> group) {
+                                           for (const uint32_t index : group)
+                                             group_of[index] = group[0];
+                                           return true;
+                                         });
+    for (size_t a = 0; a < views.size(); ++a) {
+      for (size_t b = 0; b < a; ++b) {
+        if (!internal::Overlap(views[a], views[b])) continue;
+        ++overlaps;
+        EXPECT_EQ(group_of[a], group_of[b]) << trial;
+      }
+    }
+  }
+  EXPECT_GT(overlaps, 100);
 }
 
 TEST(DType, WidensInSomeReductions) {
@@ -186,8 +251,8 @@ TEST_F(DLPack, RefusesWhatItCannotViewAndStillDeletes) {
       {[](Managed& m) { m.version = {2, 1}; }, "version 2.1"},
       {[](Managed& m) { m.dl_tensor.dtype.lanes = 4; }, "4 lane"},
       {[](Managed& m) { m.dl_tensor.dtype.bits = 4; }, "4 bits"},
-      {[](Managed& m) { m.dl_tensor.dtype = {kDLFloat8_e4m3fnuz, 8, 1}; },
-       "code 11"},
+      {[](Managed& m) { m.dl_tensor.dtype = {kDLFloat8_e4m3b11fnuz, 8, 1}; },
+       "code 9"},
       {[](Managed& m) { m.dl_tensor.device = {kDLMetal, 0}; }, "type 8"},
       {[](Managed& m) { m.dl_tensor.device = {kDLCUDA, 65536}; }, "65536"},
       {[](Managed& m) { m.dl_tensor.ndim = -1; }, "not -1"},
@@ -206,7 +271,8 @@ TEST_F(DLPack, RefusesWhatItCannotViewAndStillDeletes) {
 }
 
 TEST_F(DLPack, ExportsEveryDTypeWithItsCode) {
-  const int codes[] = {6, 0, 0, 0, 0, 1, 1, 1, 1, 10, 12, 2, 4, 2, 2, 5, 5};
+  const int codes[] = {6, 0, 0, 0, 0, 1, 1,  1,  1,  10, 12,
+                       2, 4, 2, 2, 5, 5, 11, 13, 14, 17};
   for (int i = 0; i < kNumDTypes; ++i) {
     const auto dtype = static_cast<DType>(i);
     auto* managed = ToDLPack(Tensor::Zeros(dtype, {i % 2}).value()).value();

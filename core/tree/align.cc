@@ -36,7 +36,7 @@ class Alignment::Walk {
   }
 
   bool IsNothing(const Node& node) const {
-    return alignment_.absence_ == Absence::kNull &&
+    return alignment_.absence_ != Absence::kNone &&
            node.kind == NodeKind::kLeaf && node.type.kind == Leaf::Kind::kNull;
   }
 
@@ -65,9 +65,11 @@ class Alignment::Walk {
 
   bool Visit(Places places) {
     std::optional<size_t> leader;
+    const Node* null = nullptr;  // Whose tag stays, if all have null.
     for (size_t column = 0; column < places.size(); ++column) {
       if (places[column] == kAbsent) continue;
       if (IsNothing(NodeAt(places, column))) {
+        if (null == nullptr || column == lead_) null = &NodeAt(places, column);
         places[column] = kAbsent;
       } else if (!leader || column == lead_) {
         leader = column;
@@ -75,7 +77,10 @@ class Alignment::Walk {
     }
     const Key key = path_.empty() ? Key(0) : path_.back();
     const Node nothing;
-    const Node& model = leader ? NodeAt(places, *leader) : nothing;
+    const Node& model =
+        leader ? NodeAt(places, *leader)
+        : null != nullptr && alignment_.absence_ == Absence::kKeys ? *null
+                                                                   : nothing;
     for (size_t column = 0; column < places.size(); ++column) {
       if (places[column] == kAbsent) continue;
       const Node& node = NodeAt(places, column);
@@ -200,7 +205,7 @@ std::variant<Alignment, Difference> Alignment::Of(absl::Span<const Tree> trees,
 const Leaf* Alignment::At(uint32_t leaf, size_t tree) const {
   const absl::Span<const Leaf> leaves = trees_[tree].leaves();
   if (column_of_.empty()) {
-    const bool absent = absence_ == Absence::kNull && leaves[leaf].is_null();
+    const bool absent = absence_ != Absence::kNone && leaves[leaf].is_null();
     return absent ? nullptr : &leaves[leaf];
   }
   const int32_t index = leaf_in_[leaf * num_columns_ + column_of_[tree]];

@@ -34,8 +34,8 @@ using Describe = absl::FunctionRef<std::string(const Leaf&)>;
 
 enum class Absence : uint8_t {
   kNone,  // Every tree has every key.
-  kKeys,  // A dict may lack keys.
   kNull,  // A null stands for any leaf or subtree.
+  kKeys,  // That too, and a dict may lack keys.
 };
 
 // The union of the trees' structures, and each tree's part in it.

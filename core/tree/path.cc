@@ -1,12 +1,20 @@
 #include "treecomm/core/tree/path.h"
 
+#include <algorithm>
+
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 
 namespace treecomm {
 
 std::string Key::ToString() const {
-  return is_text_ ? internal::Quote(text_) : absl::StrCat(number_);
+  if (!is_text_) return absl::StrCat(number_);
+  std::string_view text = text_;
+  if (!absl::ConsumePrefix(&text, internal::kForeignKeyMark))
+    return internal::Quote(text);
+  return absl::Utf8SafeCEscape(
+      text.substr(0, std::min(text.find('\xff'), internal::kMaxQuotedBytes)));
 }
 
 std::string PathToString(absl::Span<const Key> path) {

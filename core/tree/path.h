@@ -55,6 +55,11 @@ namespace internal {
 
 inline constexpr size_t kMaxQuotedBytes = 200;
 
+// Starts a key that stands for one of a binding's own types. Then come how
+// messages show it, the byte 0xff, and the binding's encoding. No UTF-8 has
+// these bytes.
+inline constexpr std::string_view kForeignKeyMark = "\xff\xfe";
+
 // Text in quotes, escaped, and cut short if it is longer than that.
 std::string Quote(std::string_view text);
 

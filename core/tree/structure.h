@@ -97,6 +97,9 @@ class StructureBuilder {
   void Reserve(size_t nodes) { nodes_.reserve(nodes); }
 
   void Open(NodeKind kind, Key key, std::string_view tag = {});
+  void SetTagOfOpen(std::string_view tag) {
+    if (status_.ok()) nodes_[open_.back()].tag = tag;
+  }
   void Close();
   void AddLeaf(LeafType type, Key key, std::string_view tag = {});
   // A copy of a subtree, or the error of an invalid structure.

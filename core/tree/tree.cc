@@ -120,16 +120,20 @@ void Print(const Tree& tree, uint32_t node, std::string& out) {
   out += brackets[1];
 }
 
-void GraftAt(const Structure& structure, uint32_t node,
-             absl::Span<const Tree> subtrees, SubtreeJoiner& builder) {
+void ReplaceAt(const Tree& tree, uint32_t node,
+               absl::FunctionRef<const Tree*(uint32_t)> replace,
+               SubtreeJoiner& builder) {
+  const Structure& structure = internal::TreeAccess::structure(tree);
   const Node& here = structure.nodes()[node];
   if (here.kind == NodeKind::kLeaf) {
-    builder.Copy(subtrees[here.first_leaf], 0, here.key);
+    const Tree* other = replace(here.first_leaf);
+    other != nullptr ? builder.Copy(*other, 0, here.key)
+                     : builder.Copy(tree, node, here.key);
     return;
   }
   builder.Open(here.kind, here.key, here.tag);
   for (uint32_t child : structure.Children(node)) {
-    GraftAt(structure, child, subtrees, builder);
+    ReplaceAt(tree, child, replace, builder);
   }
   builder.Close();
 }
@@ -162,9 +166,18 @@ StructurePtr Retype(const StructurePtr& structure,
   });
 }
 
-Tree Graft(const Structure& structure, absl::Span<const Tree> subtrees) {
+std::vector<std::string_view> TagsOfLeaves(const Structure& structure) {
+  std::vector<std::string_view> tags;
+  for (const Node& node : structure.nodes()) {
+    if (node.kind == NodeKind::kLeaf) tags.emplace_back(node.tag);
+  }
+  return tags;
+}
+
+Tree ReplaceLeaves(const Tree& tree,
+                   absl::FunctionRef<const Tree*(uint32_t)> replace) {
   SubtreeJoiner builder;
-  GraftAt(structure, 0, subtrees, builder);
+  ReplaceAt(tree, 0, replace, builder);
   return builder.Finish();
 }
 

@@ -4,6 +4,7 @@
 #define TREECOMM_CORE_TREE_TREE_ACCESS_H_
 
 #include <memory>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -80,6 +81,8 @@ inline std::string NameOfLeaf(const Tree& tree, uint32_t leaf) {
   return PathToString(TreeAccess::structure(tree).PathOfLeaf(leaf));
 }
 
+std::vector<std::string_view> TagsOfLeaves(const Structure& structure);
+
 // The structure with the leaf types that `type_of(leaf, old_type)` gives:
 // itself if they are its own.
 StructurePtr Retype(const StructurePtr& structure,
@@ -89,8 +92,10 @@ StructurePtr Retype(const StructurePtr& structure,
 StructurePtr Retype(const StructurePtr& structure,
                     absl::Span<const Leaf> leaves);
 
-// The tree that has `subtrees[i]` in place of leaf i of `structure`.
-Tree Graft(const Structure& structure, absl::Span<const Tree> subtrees);
+// The tree with `replace(index)` in place of each leaf for which that is not
+// null.
+Tree ReplaceLeaves(const Tree& tree,
+                   absl::FunctionRef<const Tree*(uint32_t)> replace);
 
 }  // namespace treecomm::internal
 

@@ -64,6 +64,7 @@ StructurePtr BuildStructure(ByteSpan record) {
     } else if (marker == kClose) {
       if (key) return Misuse("a key has no value");
       if (open.empty()) return Misuse("Close has no Open");
+      if (tag.data() != nullptr) builder.SetTagOfOpen(std::exchange(tag, {}));
       builder.Close();
       open.pop_back();
     } else {
@@ -151,6 +152,11 @@ void TreeBuilder::Open(NodeKind kind, std::string_view tag) {
 void TreeBuilder::Close() {
   *Extend(1) = kClose;
   --depth_;
+}
+
+void TreeBuilder::CloseWithTag(std::string_view tag) {
+  RecordText(kTag, tag);
+  Close();
 }
 
 Tree TreeBuilder::Finish() && {

@@ -50,6 +50,8 @@ class TreeBuilder {
   // A dict, list or tuple of what is added until the matching Close.
   void Open(NodeKind kind, std::string_view tag = {});
   void Close();
+  // Close, with another tag than Open gave.
+  void CloseWithTag(std::string_view tag);
 
   // Once the tree is too deep or too large, the walk may stop adding to it.
   bool past_limit() const { return past_limit_; }

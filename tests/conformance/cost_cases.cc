@@ -95,7 +95,7 @@ CONFORMANCE_CASE(Cost, RoundsDoNotGrowWithLeaves, .min_ranks = 2) {
 CONFORMANCE_CASE(Cost, RoundsDoNotGrowWithDTypesOrStrides, .min_ranks = 2,
                  .max_ranks = 4) {
   Value mixed = Dict();
-  for (int i = 0; i < 2 * kNumDTypes; ++i) {
+  for (int i = 0; HasArithmetic(static_cast<DType>(i / 2)); ++i) {
     const auto dtype = static_cast<DType>(i / 2);
     mixed.Add(i, Of(dtype, {3, i % 8 == 0 ? 24'000 / DTypeSize(dtype) : 5}));
   }

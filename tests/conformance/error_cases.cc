@@ -135,7 +135,7 @@ std::vector<Disagreement> DifferentTrees() {
       {F32({2, 1}), F32({2}), {"f32[2,1]", "f32[2]"}},
       {F32({}), F32({1}), {"f32[]", "f32[1]"}},
       {F32({0, 3}), F32({0, 4}), {"f32[0,3]", "f32[0,4]"}},
-      {Of(DType::kF64, {}), 0.0, {"f64[]"}},
+      {Of(DType::kF64, {}), "0", {"f64[]"}},
       {F32({1}), List({F32({1})}), {"list"}},
       {List({1}), Tuple({1}), {"list", "tuple"}},
       {List({1}), Dict({{0, 1}}), {"list", "dict"}},
@@ -159,8 +159,7 @@ CONFORMANCE_CASE(Errors, ReductionOfDifferentTrees, .min_ranks = 2,
                  .max_ranks = 4) {
   const std::vector<Disagreement> values = {
       {F32({2}), F32({3}), {"f32[2]", "f32[3]"}},
-      {F32({2}), Value(), {"null"}},
-      {1, 1.0, {}},
+      {F32({2}), 1.0, {"f32[2]", "a double"}},
       {"train", "eval", {"train", "eval"}},
       {Binary("a"), Binary("b"), {}},
       {"a", Binary("a"), {}},
@@ -173,6 +172,7 @@ CONFORMANCE_CASE(Errors, ReductionOfDifferentTrees, .min_ranks = 2,
     ExpectMismatches(me, call, values);
     if (call.missing == Missing::kError) {
       ExpectMismatches(me, call, DifferentKeys());
+      ExpectMismatches(me, call, {{F32({2}), Value(), {"null"}}});
     }
   }
 }
@@ -181,6 +181,8 @@ CONFORMANCE_CASE(Errors, ConcatOfDifferentTrees, .min_ranks = 2,
                  .max_ranks = 4) {
   ExpectMismatches(me, {.op = Op::kConcat}, DifferentTrees());
   ExpectMismatches(me, {.op = Op::kConcat}, DifferentKeys());
+  ExpectMismatches(me, {.op = Op::kConcat},
+                   {{Of(DType::kF64, {}), 0.0, {"f64[]"}}});
 }
 
 CONFORMANCE_CASE(Errors, OneShapeAmongThousands, .min_ranks = 2,

@@ -40,7 +40,7 @@ Key RandomKey(Random& random) {
 }
 
 DType RandomDType(Random& random) {
-  return static_cast<DType>(random.Below(kNumDTypes));
+  return static_cast<DType>(random.Below(static_cast<int>(DType::kC128) + 1));
 }
 
 ReduceOp RandomReduceOp(Random& random) {

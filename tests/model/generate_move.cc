@@ -71,7 +71,8 @@ void FillLayouts(Move& move, Random& random) {
     }
     DType dtype = node.array.dtype;
     while (!Suits(src, dtype) || !Suits(dst, dtype)) {
-      dtype = static_cast<DType>(random.Below(kNumDTypes));
+      dtype =
+          static_cast<DType>(random.Below(static_cast<int>(DType::kC128) + 1));
     }
     node.array = RandomArray(dtype, shape, random);
     if (move.op != MoveOp::kDistribute && (uniform || !random.OneIn(12))) {

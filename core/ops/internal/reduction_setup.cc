@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <string_view>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -13,23 +14,61 @@
 namespace treecomm::internal {
 namespace {
 
-using SubtreeOp = std::pair<Path, ReduceOp>;
+template <typename T>
+using BySubtree = std::vector<std::pair<Path, T>>;
 
 // A path then comes after every path above it.
-std::vector<const SubtreeOp*> SortedSubtreeOps(const ReduceOptions& options) {
-  std::vector<const SubtreeOp*> sorted;
-  sorted.reserve(options.subtree_ops.size());
-  for (const SubtreeOp& entry : options.subtree_ops) sorted.push_back(&entry);
+template <typename T>
+std::vector<const std::pair<Path, T>*> Sorted(const BySubtree<T>& entries) {
+  std::vector<const std::pair<Path, T>*> sorted;
+  sorted.reserve(entries.size());
+  for (const auto& entry : entries) sorted.push_back(&entry);
   std::sort(sorted.begin(), sorted.end(),
-            [](const SubtreeOp* a, const SubtreeOp* b) { return *a < *b; });
+            [](const auto* a, const auto* b) { return *a < *b; });
   return sorted;
+}
+
+// The value for each leaf. `what` is "ops" or "weights".
+template <typename T>
+absl::StatusOr<std::vector<T>> ByLeaf(const Tree& tree, T others,
+                                      const BySubtree<T>& entries,
+                                      std::string_view what, Missing missing) {
+  const Structure& structure = TreeAccess::structure(tree);
+  std::vector<T> values(tree.leaves().size(), others);
+  const std::pair<Path, T>* previous = nullptr;
+  for (const auto* entry : Sorted(entries)) {
+    const auto& [path, value] = *entry;
+    if (previous != nullptr && previous->first == path &&
+        previous->second != value) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "subtree_", what, " has two ", what, " for ", PathToString(path)));
+    }
+    previous = entry;
+    const auto [node, depth] = structure.Descend(path);
+    if (depth == path.size()) {
+      std::fill_n(values.begin() + structure.nodes()[node].first_leaf,
+                  structure.nodes()[node].num_leaves, value);
+    } else if (missing != Missing::kSkip) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("subtree_", what, " names ", PathToString(path),
+                       ", which is not in the tree"));
+    }
+  }
+  return values;
+}
+
+absl::Status CheckWeight(double weight, const Path& path) {
+  if (std::isfinite(weight) && weight >= 0) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "weight ", path.empty() ? "" : "at " + PathToString(path) + " ", "is ",
+      weight, ", but must be finite and not negative"));
 }
 
 // In a form that does not depend on their order.
 std::string DescribeSubtreeOps(const ReduceOptions& options) {
   std::string text;
   ByteWriter exact;  // The text cuts long keys short.
-  for (const SubtreeOp* entry : SortedSubtreeOps(options)) {
+  for (const auto* entry : Sorted(options.subtree_ops)) {
     absl::StrAppend(&text, text.empty() ? "" : " and ",
                     ReduceOpName(entry->second), " at ",
                     PathToString(entry->first));
@@ -57,11 +96,11 @@ absl::Status CheckReduceOptions(const ReduceOptions& options) {
     return absl::InvalidArgumentError(
         "op, missing or summation is none of its enum's values");
   }
-  if (!options.weight) return absl::OkStatus();
-  if (!std::isfinite(*options.weight) || *options.weight < 0) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("weight is ", *options.weight,
-                     ", but must be finite and not negative"));
+  if (!options.weight && options.subtree_weights.empty())
+    return absl::OkStatus();
+  TC_RETURN_IF_ERROR(CheckWeight(options.weight.value_or(1), {}));
+  for (const auto& [path, weight] : options.subtree_weights) {
+    TC_RETURN_IF_ERROR(CheckWeight(weight, path));
   }
   if (!has_mean) return absl::InvalidArgumentError("a weight needs a mean");
   return absl::OkStatus();
@@ -78,6 +117,8 @@ void AddSharedOptions(const ReduceOptions& options, std::optional<int> root,
   const bool skips = options.missing == Missing::kSkip;
   shared.Add("op", static_cast<int>(options.op), ReduceOpName(options.op));
   shared.Add("missing", skips, skips ? "skip" : "error");
+  const bool by_subtree = !skips && !options.subtree_weights.empty();
+  shared.Add("subtree_weights", by_subtree, by_subtree ? "some" : "none");
   shared.Add("summation", static_cast<int>(options.summation),
              SummationName(options.summation));
   shared.Add("root", root.value_or(-1));
@@ -85,28 +126,10 @@ void AddSharedOptions(const ReduceOptions& options, std::optional<int> root,
 
 absl::StatusOr<std::vector<ReduceOp>> ResolveOps(const Tree& tree,
                                                  const ReduceOptions& options) {
-  const Structure& structure = TreeAccess::structure(tree);
-  std::vector<ReduceOp> ops(tree.leaves().size(), options.op);
-  const SubtreeOp* previous = nullptr;
-  for (const SubtreeOp* entry : SortedSubtreeOps(options)) {
-    const auto& [path, op] = *entry;
-    if (previous != nullptr && previous->first == path &&
-        previous->second != op) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("subtree_ops has two ops for ", PathToString(path)));
-    }
-    previous = entry;
-    const auto [node, depth] = structure.Descend(path);
-    if (depth == path.size()) {
-      std::fill_n(ops.begin() + structure.nodes()[node].first_leaf,
-                  structure.nodes()[node].num_leaves, op);
-    } else if (options.missing != Missing::kSkip) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("subtree_ops names ", PathToString(path),
-                       ", which is not in the tree"));
-    }
-  }
-  for (LeafRef ref : structure.index().tensors) {
+  TC_ASSIGN_OR_RETURN(
+      std::vector<ReduceOp> ops,
+      ByLeaf(tree, options.op, options.subtree_ops, "ops", options.missing));
+  for (LeafRef ref : IndexOf(tree).tensors) {
     if (CanReduce(ref.type.dtype, ops[ref.index])) continue;
     return absl::InvalidArgumentError(
         absl::StrCat("the leaf at ", NameOfLeaf(tree, ref.index), " is ",
@@ -114,6 +137,12 @@ absl::StatusOr<std::vector<ReduceOp>> ResolveOps(const Tree& tree,
                      ReduceOpName(ops[ref.index])));
   }
   return ops;
+}
+
+absl::StatusOr<std::vector<double>> ResolveWeights(
+    const Tree& tree, const ReduceOptions& options) {
+  return ByLeaf(tree, options.weight.value_or(1), options.subtree_weights,
+                "weights", options.missing);
 }
 
 Contributors Contributors::All(const Tree& tree, int ranks) {
@@ -135,7 +164,7 @@ absl::StatusOr<ReductionSetup> ReductionSetup::Make(
                        contributors.set_of_tensor[tensors.size()]});
   }
   ReduceLayout layout(std::move(tensors), std::move(contributors.sets),
-                      topology.traits.direct_bytes);
+                      topology.traits);
   StructurePtr structure = Retype(
       TreeAccess::shared_structure(tree), [&](uint32_t leaf, LeafType type) {
         const ReduceOp op = ops[leaf];

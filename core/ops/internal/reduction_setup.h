@@ -29,6 +29,10 @@ void AddSharedOptions(const ReduceOptions& options, std::optional<int> root,
 absl::StatusOr<std::vector<ReduceOp>> ResolveOps(const Tree& tree,
                                                  const ReduceOptions& options);
 
+// The weight of each leaf.
+absl::StatusOr<std::vector<double>> ResolveWeights(
+    const Tree& tree, const ReduceOptions& options);
+
 // The ranks that have each tensor of a tree.
 struct Contributors {
   static Contributors All(const Tree& tree, int ranks);

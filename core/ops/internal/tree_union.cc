@@ -1,5 +1,6 @@
 #include "treecomm/core/ops/internal/tree_union.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <iterator>
 #include <map>
@@ -20,17 +21,19 @@ bool HaveOneType(const Leaf& a, const Leaf& b) {
 
 }  // namespace
 
-absl::StatusOr<TreeUnion> TreeUnion::Of(absl::Span<const Tree> trees,
-                                        int rank) {
-  auto aligned = Alignment::Of(trees, rank, Absence::kKeys);
+absl::StatusOr<TreeUnion> TreeUnion::Of(absl::Span<const Tree> trees, int rank,
+                                        Absence absence,
+                                        absl::Span<const LeafWeights> weights) {
+  auto aligned = Alignment::Of(trees, rank, absence);
   if (auto* difference = std::get_if<Difference>(&aligned)) {
     return difference->AmongRanks();
   }
-  TreeUnion merged = {std::get<Alignment>(std::move(aligned)), {}, {}};
+  TreeUnion merged = {std::get<Alignment>(std::move(aligned)), {}, {}, {}};
   const StructurePtr& structure = merged.alignment.structure();
   TC_RETURN_IF_ERROR(structure->status());
   std::vector<Leaf> leaves(structure->root().num_leaves);
-  std::map<std::vector<int>, uint32_t> index_of_set;
+  std::map<std::pair<std::vector<int>, std::vector<double>>, uint32_t>
+      index_of_set;
   std::vector<int> ranks;
   for (uint32_t leaf : structure->index().leaves) {
     const Leaf* first = nullptr;
@@ -44,17 +47,32 @@ absl::StatusOr<TreeUnion> TreeUnion::Of(absl::Span<const Tree> trees,
       }
       ranks.push_back(r);
     }
+    if (first == nullptr) continue;
     const auto* tensor = first->get_if<Tensor>();
     leaves[leaf] =
         tensor != nullptr ? Leaf(TensorAccess::SpecOf(*tensor)) : *first;
     if (tensor == nullptr) continue;
-    const auto [it, added] =
-        index_of_set.try_emplace(ranks, index_of_set.size());
-    if (added) merged.contributors.sets.push_back(ranks);
+    const auto [it, added] = index_of_set.try_emplace(
+        {ranks, merged.WeightsAt(leaf, weights)}, index_of_set.size());
+    if (added) {
+      merged.contributors.sets.push_back(ranks);
+      std::ranges::copy(it->first.second,
+                        std::back_inserter(merged.weights_of_sets));
+    }
     merged.contributors.set_of_tensor.push_back(it->second);
   }
   merged.schema = TreeAccess::Make(structure, std::move(leaves));
   return merged;
+}
+
+std::vector<double> TreeUnion::WeightsAt(
+    uint32_t leaf, absl::Span<const LeafWeights> weights) const {
+  std::vector<double> by_rank;
+  for (const LeafWeights& given : weights) {
+    const int32_t index = alignment.IndexAt(leaf, by_rank.size());
+    by_rank.push_back(index < 0 ? 0 : given[given.size() > 1 ? index : 0]);
+  }
+  return by_rank;
 }
 
 std::vector<const Tensor*> TreeUnion::TensorsOf(int rank) const {
