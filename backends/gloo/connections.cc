@@ -1,6 +1,7 @@
 #include "treecomm/backends/gloo/connections.h"
 
 #include <chrono>
+#include <climits>
 #include <string>
 #include <utility>
 
@@ -21,6 +22,33 @@ constexpr int GlooTag(p2p::Tag tag) { return static_cast<int>(tag) * kTagStep; }
 constexpr int kUnansweredTag = p2p::kNumTags * kTagStep;
 constexpr int kCauseTag = kUnansweredTag + kTagStep;
 constexpr int kReceiptTag = kCauseTag + kTagStep;
+
+// Gloo ends the process if a message is longer than its receive, as it may be
+// where unchecked ranks disagree. So the tag of a payload tells its size, and
+// such ends never meet. There are too few tags for all sizes: a large payload
+// goes as a multiple of kSizeUnit, and a rest.
+constexpr int kSmallSizes = 512 << 10;
+constexpr int kSizeUnit = 8 << 10;
+constexpr int kSizeCodes = kSmallSizes + INT_MAX / kSizeUnit + 1;
+constexpr int kFirstSizedTag = kReceiptTag + kTagStep;
+static_assert(kFirstSizedTag +
+                  int64_t{p2p::kNumTags - static_cast<int>(p2p::Tag::kData)} *
+                      kSizeCodes * kTagStep <=
+              INT_MAX);
+
+// Calls `add(gloo_tag, offset, bytes)` for each part of a message.
+template <typename Add>
+void ForEachPart(p2p::Tag tag, int bytes, Add add) {
+  const int kind = static_cast<int>(tag) - static_cast<int>(p2p::Tag::kData);
+  if (kind < 0) return add(GlooTag(tag), 0, bytes);
+  const auto tag_of = [&](int code) {
+    return kFirstSizedTag + (kind * kSizeCodes + code) * kTagStep;
+  };
+  if (bytes < kSmallSizes) return add(tag_of(bytes), 0, bytes);
+  const int rest = bytes % kSizeUnit;
+  add(tag_of(kSmallSizes + bytes / kSizeUnit), 0, bytes - rest);
+  if (rest > 0) add(tag_of(rest), bytes - rest, rest);
+}
 
 // Less than this arrives in one piece, or else has not begun.
 constexpr int64_t kLeastCaughtBytes = 16 << 10;
@@ -94,7 +122,9 @@ absl::Status Connections::ListenForCauses() {
 
 size_t Connections::Send(int peer, p2p::Tag tag, const std::byte* src,
                          int bytes) {
-  messages_.push_back({peer, GlooTag(tag), src, nullptr, bytes});
+  ForEachPart(tag, bytes, [&](int sized_tag, int offset, int size) {
+    messages_.push_back({peer, sized_tag, src + offset, nullptr, size});
+  });
   const size_t with_this = count();
   if (tag != p2p::Tag::kSlots && bytes >= kLeastConfirmedBytes) {
     messages_.push_back({peer, kReceiptTag, nullptr, &receipts_[peer], 1});
@@ -104,7 +134,9 @@ size_t Connections::Send(int peer, p2p::Tag tag, const std::byte* src,
 
 size_t Connections::Receive(int peer, p2p::Tag tag, std::byte* dst, int bytes,
                             int* received) {
-  messages_.push_back({peer, GlooTag(tag), nullptr, dst, bytes});
+  ForEachPart(tag, bytes, [&](int sized_tag, int offset, int size) {
+    messages_.push_back({peer, sized_tag, nullptr, dst + offset, size});
+  });
   if (received != nullptr) *received = bytes;
   if (tag != p2p::Tag::kSlots && bytes >= kLeastConfirmedBytes) {
     owed_receipts_.push_back(peer);
