@@ -4,7 +4,9 @@ tc_library(
     name = "command",
     srcs = ["command.cc"],
     hdrs = ["command.h"],
+    visibility = ["//python/native:__pkg__"],
     deps = [
+        "//core",
         "//core/base",
         "//explain",
         "//explain:notation",

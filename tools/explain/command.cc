@@ -18,6 +18,7 @@
 #include "treecomm/explain/notation.h"
 #include "treecomm/explain/report.h"
 #include "treecomm/explain/tensor_notation.h"
+#include "treecomm/tools/safetensors/checkpoint.h"
 #include "treecomm/tools/safetensors/file.h"
 
 namespace treecomm::explain {
@@ -30,7 +31,8 @@ constexpr std::string_view kUsage =
 
 Shows what a Reshard would cost, without moving data.
 
-TENSORS are .safetensors files, or shapes: 4096x1024, 'bf16[8,128]', '32*f32[4]'.
+TENSORS are .safetensors files, a checkpoint's folder or index, or shapes:
+  4096x1024, 'bf16[8,128]', '32*f32[4]'.
 SOURCE and DESTINATION are layouts, each a mesh and a placement for each of its dims:
   8:S0                     ranks 0-7, which shard dim 0
   dp=2,tp=4:R,S1           replicated along dp, and dim 1 sharded along tp
@@ -43,12 +45,12 @@ SOURCE and DESTINATION are layouts, each a mesh and a placement for each of its 
   --gpus_per_node=N        for the modelled time on H100s, by default 8
 )";
 
-struct Command {
-  std::string Resolve(std::string_view path) const {
-    const bool as_given = directory.empty() || absl::StartsWith(path, "/");
-    return absl::StrCat(as_given ? "" : directory + "/", path);
-  }
+std::string Resolve(std::string_view path, const std::string& directory) {
+  const bool as_given = directory.empty() || absl::StartsWith(path, "/");
+  return absl::StrCat(as_given ? "" : directory + "/", path);
+}
 
+struct Command {
   std::string directory;
   std::vector<std::string_view> operands = {};
   ExplainOptions options = {};
@@ -66,7 +68,7 @@ absl::Status SetFlag(std::string_view flag, std::string_view value,
   const std::string name = absl::StrReplaceAll(flag.substr(2), {{"-", "_"}});
   if (name == "svg") {
     if (value.empty()) return Misuse("--svg needs a file name");
-    command.svg_path = command.Resolve(value);
+    command.svg_path = Resolve(value, command.directory);
   } else if (name == "staging") {
     const absl::StatusOr<int64_t> bytes = ParseBytes(value);
     if (!bytes.ok()) return Annotate(flag, bytes.status());
@@ -108,7 +110,7 @@ absl::Status ReadArguments(absl::Span<const std::string_view> arguments,
 }
 
 // Those of files have their names as keys, and the others their positions.
-absl::Status AddTensors(const Command& command, std::string_view operand,
+absl::Status AddTensors(std::string_view operand, const std::string& directory,
                         std::vector<std::pair<Key, Tree>>& items) {
   const absl::StatusOr<Specs> specs = ParseSpecs(operand);
   if (specs.ok()) {
@@ -120,30 +122,37 @@ absl::Status AddTensors(const Command& command, std::string_view operand,
       items.emplace_back(items.size(), specs->spec);
     return absl::OkStatus();
   }
-  const std::string path = command.Resolve(operand);
+  const std::string path = Resolve(operand, directory);
   struct stat info = {};
   if (operand.empty() ||
       (stat(path.c_str(), &info) != 0 && !absl::StrContains(operand, '/') &&
-       !absl::EndsWithIgnoreCase(operand, ".safetensors"))) {
+       !absl::EndsWithIgnoreCase(operand, ".safetensors") &&
+       !absl::EndsWithIgnoreCase(operand, ".json"))) {
     if (absl::StrContains(operand, ':')) {
       return Misuse(
           "expected just two layouts, at the end; quote one that has spaces");
     }
     return Annotate("neither a file nor a shape", specs.status());
   }
-  TC_ASSIGN_OR_RETURN(safetensors::Header header,
-                      safetensors::ReadHeader(path));
-  for (safetensors::Entry& entry : header.tensors) {
-    items.emplace_back(std::move(entry.name), std::move(entry.spec));
+  TC_ASSIGN_OR_RETURN(const std::vector<std::string> files,
+                      safetensors::FilesOfCheckpoint(path));
+  for (const std::string& file : files) {
+    TC_ASSIGN_OR_RETURN(safetensors::Header header,
+                        safetensors::ReadHeader(file));
+    for (safetensors::Entry& entry : header.tensors) {
+      items.emplace_back(std::move(entry.name), std::move(entry.spec));
+    }
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<Tree> ReadTensors(const Command& command) {
+}  // namespace
+
+absl::StatusOr<Tree> ReadTensors(absl::Span<const std::string_view> operands,
+                                 const std::string& directory) {
   std::vector<std::pair<Key, Tree>> items;
-  for (size_t i = 0; i + 2 < command.operands.size(); ++i) {
-    TC_RETURN_IF_ERROR(AddTensors(command, command.operands[i], items));
-  }
+  for (const std::string_view operand : operands)
+    TC_RETURN_IF_ERROR(AddTensors(operand, directory, items));
   if (items.empty()) return absl::InvalidArgumentError("there are no tensors");
   if (items.size() == 1 && !items[0].first.is_text()) return items[0].second;
   Tree tree = Tree::Dict(std::move(items));
@@ -151,8 +160,6 @@ absl::StatusOr<Tree> ReadTensors(const Command& command) {
       Annotate("the files are not one checkpoint", tree.status()));
   return tree;
 }
-
-}  // namespace
 
 absl::StatusOr<std::string> RunCommand(
     absl::Span<const std::string_view> arguments,
@@ -162,7 +169,10 @@ absl::StatusOr<std::string> RunCommand(
   }
   Command command = {directory};
   TC_RETURN_IF_ERROR(ReadArguments(arguments, command));
-  TC_ASSIGN_OR_RETURN(const Tree tree, ReadTensors(command));
+  TC_ASSIGN_OR_RETURN(
+      const Tree tree,
+      ReadTensors({command.operands.data(), command.operands.size() - 2},
+                  directory));
   const absl::StatusOr<Layouts> src =
       ParseLayouts(command.operands.end()[-2], tree);
   TC_RETURN_IF_ERROR(Annotate("source layout", src.status()));

@@ -8,8 +8,13 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "treecomm/core/tree/tree.h"
 
 namespace treecomm::explain {
+
+// The specs that the command's first arguments stand for.
+absl::StatusOr<Tree> ReadTensors(absl::Span<const std::string_view> operands,
+                                 const std::string& directory);
 
 // Returns what to print. Relative paths start at `directory`, unless that is
 // empty.

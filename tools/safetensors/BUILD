@@ -3,10 +3,12 @@ load("//tools/build:defs.bzl", "tc_library", "tc_test")
 tc_library(
     name = "safetensors",
     srcs = [
+        "checkpoint.cc",
         "file.cc",
         "header.cc",
     ],
     hdrs = [
+        "checkpoint.h",
         "file.h",
         "header.h",
     ],

@@ -34,10 +34,11 @@ absl::Status Malformed(const Parts&... parts) {
 std::optional<DType> DTypeNamed(std::string_view name) {
   // By DType. The format has no complex128.
   static constexpr std::string_view kNames[] = {
-      "BOOL", "I8",      "I16",     "I32", "I64",  "U8",  "U16", "U32",
-      "U64",  "F8_E4M3", "F8_E5M2", "F16", "BF16", "F32", "F64", "C64"};
+      "BOOL", "I8",  "I16",     "I32",         "I64",         "U8",      "U16",
+      "U32",  "U64", "F8_E4M3", "F8_E5M2",     "F16",         "BF16",    "F32",
+      "F64",  "C64", "",        "F8_E4M3FNUZ", "F8_E5M2FNUZ", "F8_E8M0", "F4"};
   const auto* found = std::find(std::begin(kNames), std::end(kNames), name);
-  if (found == std::end(kNames)) return std::nullopt;
+  if (found == std::end(kNames) || name.empty()) return std::nullopt;
   return static_cast<DType>(found - kNames);
 }
 
@@ -234,6 +235,12 @@ class Reader final : public nlohmann::json_sax<nlohmann::json> {
     if (offsets.size() != 2 || offsets[0] > offsets[1]) {
       return FailHere("has data_offsets ", ShapeToString(offsets),
                       ", which are not a start and an end");
+    }
+    // The format counts numbers, of which two make an element.
+    if (*dtype_ == DType::kF4E2M1FNX2) {
+      if (shape_->empty() || shape_->back() % 2 != 0)
+        return FailHere("is F4, and so needs an even last dim");
+      shape_->back() /= 2;
     }
     absl::StatusOr<Tensor> spec = Tensor::Spec(*dtype_, *shape_);
     if (!spec.ok()) return FailHere("is too large: ", spec.status().message());
