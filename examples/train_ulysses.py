@@ -114,7 +114,7 @@ def train(comm: treecomm.Communicator, model: Transformer) -> list[dict[str, tor
         gradients = {name: parameter.grad for name, parameter in model.named_parameters()}
         comm.all_reduce(gradients, out=gradients)
         optimizer.step()
-        history.append(comm.all_reduce(metrics))
+        history.append(comm.all_reduce(metrics, grad=False))
     return history
 
 

@@ -46,6 +46,7 @@ tc_library(
         "//explain",
         "//explain:notation",
         "//sim",
+        "//tools/explain:command",
         "@abseil-cpp//absl/cleanup",
         "@abseil-cpp//absl/functional:any_invocable",
         "@abseil-cpp//absl/functional:function_ref",

@@ -11,7 +11,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
-#include "treecomm/core/base/limits.h"
 #include "treecomm/core/tensor/reduce_op.h"
 #include "treecomm/core/tensor/shape.h"
 #include "treecomm/python/native/interpreter.h"
@@ -83,13 +82,6 @@ Enum ToEnum(nb::handle object, std::initializer_list<const char*> names) {
 
 inline ReduceOp ToReduceOp(nb::handle object) {
   return ToEnum<ReduceOp>(object, {"sum", "mean", "min", "max", "prod"});
-}
-
-// Before going into a container of a tree of options, which may contain itself.
-inline void CheckDepth(size_t depth) {
-  if (depth < kMaxDepth) return;
-  Raise(absl::ResourceExhaustedError(absl::StrCat(
-      "an option is past the limit of ", kMaxDepth, " levels of depth")));
 }
 
 // From seconds or a timedelta.

@@ -8,6 +8,7 @@
 #include "dlpack/dlpack.h"
 #include "treecomm/core/tensor/dlpack.h"
 #include "treecomm/python/native/arguments.h"
+#include "treecomm/python/native/torch_peek.h"
 
 namespace treecomm::python {
 namespace {
@@ -23,7 +24,9 @@ struct Torch {
   nb::object requires_grad;
   nb::object is_grad_enabled;
   const DLPackExchangeAPI* exchange = nullptr;  // Older versions lack it.
-  std::array<DLDataType, kNumDTypes> dtypes = {};
+  // One more than the number of the DType, or zero. DTypeKey indexes it.
+  std::array<uint8_t, 1024> dtypes = {};
+  TorchPeek peek = {};
 };
 
 struct Numpy {
@@ -59,6 +62,10 @@ nb::object Call(const nb::object& function, PyObject* argument) {
 
 bool IsTrue(const nb::object& value) { return value.ptr() == Py_True; }
 
+size_t DTypeKey(DLDataType type) {
+  return (type.code * 32 + type.bits * type.lanes / 8) % 1024;
+}
+
 const Torch& LoadTorch() {
   if (torch != nullptr) [[likely]]
     return *torch;
@@ -84,9 +91,10 @@ const Torch& LoadTorch() {
   for (int i = 0; i < kNumDTypes; ++i) {
     DLManagedTensor* const sample =
         Check(ToLegacyDLPack(Check(Tensor::Zeros(static_cast<DType>(i), {}))));
-    made.dtypes[i] = sample->dl_tensor.dtype;
+    made.dtypes[DTypeKey(sample->dl_tensor.dtype)] = i + 1;
     sample->deleter(sample);
   }
+  if (made.exchange != nullptr) made.peek = TorchPeek(module);
   return *(torch = new Torch(std::move(made)));
 }
 
@@ -138,11 +146,6 @@ void* DataOf(const DLTensor& view) {
   return static_cast<char*>(view.data) + view.byte_offset;
 }
 
-bool HasDType(const DLTensor& view, int dtype) {
-  const DLDataType& type = torch->dtypes[dtype];
-  return type.code == view.dtype.code && type.bits == view.dtype.bits;
-}
-
 absl::StatusOr<Tensor> WrapOrRaise(const DLTensor& view, DType dtype,
                                    std::shared_ptr<const void>&& owner) {
   const size_t ndim = view.ndim;
@@ -162,11 +165,12 @@ absl::StatusOr<Tensor> ViewTorch(PyObject* array,
   DLTensor view = {};
   if (!DescribeQuickly(array, view)) [[unlikely]]
     return ViewTorchSlowly(array, std::move(owner));
-  int dtype = kNumDTypes - 1;
-  while (dtype >= 0 && !HasDType(view, dtype)) --dtype;
-  if (dtype < 0 || view.dtype.lanes != 1 || view.data == nullptr ||
-      (view.device.device_type != kDLCPU && view.device.device_type != kDLCUDA))
-      [[unlikely]] {
+  const int dtype = torch->dtypes[DTypeKey(view.dtype)] - 1;
+  if (dtype < 0 || view.data == nullptr ||
+      (view.device.device_type != kDLCPU &&
+       view.device.device_type != kDLCUDA) ||
+      !torch->peek.FitsStorage(
+          array, view, DTypeSize(static_cast<DType>(dtype)))) [[unlikely]] {
     return ViewTorchSlowly(array, std::move(owner));
   }
   return WrapOrRaise(view, static_cast<DType>(dtype), std::move(owner));
@@ -241,7 +245,10 @@ nb::object MakeTorch(const Tensor& tensor) {
   }
   // Older versions import few dtypes, so the elements go as integers.
   DLManagedTensor* const managed = Check(ToLegacyDLPack(tensor));
-  if (!IsComplex(tensor.dtype())) managed->dl_tensor.dtype.code = kDLInt;
+  if (!IsComplex(tensor.dtype())) {
+    managed->dl_tensor.dtype = {
+        kDLInt, static_cast<uint8_t>(8 * DTypeSize(tensor.dtype())), 1};
+  }
   const nb::object capsule =
       Own(PyCapsule_New(managed, "dltensor", [](PyObject* self) {
         if (PyCapsule_IsValid(self, "dltensor") == 0) return;
@@ -320,7 +327,8 @@ void LoadImportedLibraries() {
 
 bool IsViewable(Library library, PyObject* array, DType dtype) {
   if (library == Library::kTorch) {
-    return !IsTrue(Call(torch->is_neg, array)) &&
+    return (torch->peek.IsNotNegated(array) ||
+            !IsTrue(Call(torch->is_neg, array))) &&
            !(IsComplex(dtype) && IsTrue(Call(torch->is_conj, array)));
   }
   const auto& fields = *reinterpret_cast<const NumpyArray*>(array);
@@ -348,16 +356,23 @@ bool RequiresGrad(PyObject* torch_tensor) {
       Own(Py_TYPE(getter)->tp_descr_get(getter, torch_tensor, nullptr)));
 }
 
-HeldStorage::HeldStorage(nb::handle torch_tensor) {
-  const nb::object storage = torch_tensor.attr("untyped_storage")();
-  data_ptr_ = storage.attr("data_ptr");
-  nbytes_ = storage.attr("nbytes");
-  address_ = data_ptr_();
-  size_ = nbytes_();
-}
+HeldStorage::HeldStorage(nb::handle torch_tensor)
+    : tensor_(nb::borrow(torch_tensor)),
+      storage_(torch_tensor.attr("untyped_storage")()),
+      view_(*ViewTorch(torch_tensor.ptr(), nullptr)) {}
 
 bool HeldStorage::Moved() const {
-  return !data_ptr_().equal(address_) || nbytes_() < size_;
+  try {
+    const Tensor now = *ViewTorch(tensor_.ptr(), nullptr);
+    const bool is_same_run = now.is_contiguous() && view_.is_contiguous() &&
+                             now.data() == view_.data() &&
+                             now.num_bytes() == view_.num_bytes();
+    return now.dtype() != view_.dtype() ||
+           !(is_same_run || IsWhole(now, view_));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    return true;
+  }
 }
 
 nb::object MakeArray(Library library, const Tensor& tensor) {

@@ -37,18 +37,17 @@ bool IsGradEnabled();
 bool RequiresGrad(PyObject* torch_tensor);
 
 // Keeps a PyTorch tensor's memory past an assignment to the tensor's `.data`.
-// Nothing can keep it past a `resize_`, which this notices.
+// Nothing can keep it past a `resize_`.
 class HeldStorage {
  public:
   explicit HeldStorage(nb::handle torch_tensor);
+  // Whether either has happened.
   bool Moved() const;
 
  private:
-  // The storage's bound methods, and what they gave at first.
-  nb::object data_ptr_;
-  nb::object nbytes_;
-  nb::object address_;
-  nb::object size_;
+  nb::object tensor_;
+  nb::object storage_;
+  Tensor view_;
 };
 
 // An array that keeps the owner of a writable tensor alive. With kNone,

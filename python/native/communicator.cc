@@ -1,5 +1,10 @@
 #include "treecomm/python/native/communicator.h"
 
+#include <new>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+
 namespace treecomm::python {
 namespace {
 
@@ -15,6 +20,13 @@ CallbackScope::~CallbackScope() { calling_back = outer_; }
 
 void* StreamOfThisThread() { return stream_of_this_thread; }
 
+absl::Status CloseForLackOfMemory(Communicator& comm) {
+  const std::string why =
+      absl::StrCat("rank ", comm.rank(), " ran out of memory in a call");
+  comm.Abort(why);
+  return absl::ResourceExhaustedError(why);
+}
+
 void PythonCommunicator::Block(absl::FunctionRef<void()> body) const {
   if (calling_back == core.get()) [[unlikely]] {
     static constexpr std::string_view kWhy =
@@ -26,7 +38,13 @@ void PythonCommunicator::Block(absl::FunctionRef<void()> body) const {
   if (current_stream) {
     stream_of_this_thread = PyLong_AsVoidPtr(current_stream().ptr());
   }
-  Interruptibly(body, [this] { core->Abort("interrupted by Ctrl-C"); });
+  try {
+    Interruptibly(body, [this] { core->Abort("interrupted by Ctrl-C"); });
+  } catch (const std::bad_alloc&) {
+    absl::Status error;
+    WithoutGil([&] { error = CloseForLackOfMemory(*core); });
+    Raise(error);
+  }
 }
 
 }  // namespace treecomm::python

@@ -41,6 +41,10 @@ struct PythonCommunicator {
   bool takes_turns = false;
 };
 
+// For a call that threw std::bad_alloc, when it is too late to tell the other
+// ranks in any other way. Call it without the GIL.
+absl::Status CloseForLackOfMemory(Communicator& comm);
+
 // Marks this thread as running the callbacks of a Work of `comm`. A call from
 // there would overtake those already submitted, on some ranks only. So Block
 // then closes the communicator and raises.

@@ -17,6 +17,7 @@ namespace treecomm::python {
 namespace {
 
 thread_local PyObject* captured = nullptr;
+thread_local uint32_t backward_of = 0;
 
 // References that were dropped without the GIL.
 struct Dropped {
@@ -186,6 +187,21 @@ std::string Capture(const nb::python_error& error) {
   }
 }
 
+absl::Status Refuse(const nb::python_error& error) {
+  bool exhausted = error.matches(PyExc_MemoryError);
+  if (const nb::object code = nb::getattr(error.value(), "code", nb::none());
+      PyUnicode_Check(code.ptr())) {
+    exhausted |= TextOf(code) == "RESOURCE_EXHAUSTED";
+  }
+  return {exhausted ? absl::StatusCode::kResourceExhausted
+                    : absl::StatusCode::kInvalidArgument,
+          Capture(error)};
+}
+
+void Warn(std::string_view message) {
+  FromPackage("_errors", "warn")(MakeText(message));
+}
+
 nb::object TakeCaptured() {
   return nb::steal(std::exchange(captured, nullptr));
 }
@@ -241,7 +257,12 @@ void Interruptibly(absl::FunctionRef<void()> body,
   });
 }
 
+uint32_t SetBackwardOf(uint32_t call) {
+  return std::exchange(backward_of, call);
+}
+
 CallSite CallerSite() {
+  CallSite site("Python", 0);
   // The core keeps the pointer, so each file's name is kept for good.
   static auto* const names = new std::set<std::string, std::less<>>;
   static PyObject* last_file = nullptr;
@@ -259,9 +280,11 @@ CallSite CallerSite() {
       last_name = names->insert(TextOf(code->co_filename)).first->c_str();
       Py_XSETREF(last_file, Py_NewRef(code->co_filename));
     }
-    return {last_name, LineOf(frame, code_owner)};
+    site = {last_name, LineOf(frame, code_owner)};
+    break;
   }
-  return {"Python", 0};
+  site.set_backward_of(backward_of);
+  return site;
 }
 
 }  // namespace treecomm::python

@@ -9,6 +9,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -58,6 +59,11 @@ T Check(absl::StatusOr<T> value) {
 
 // Keeps an exception for this thread's next Raise, and describes it.
 std::string Capture(const nb::python_error& error);
+// Capture as the error of this rank's input, which all ranks are to get. It is
+// ResourceExhausted for a limit or a lack of memory, and else InvalidArgument.
+absl::Status Refuse(const nb::python_error& error);
+// Warns, at the program's own line. A filter may make that an exception.
+void Warn(std::string_view message);
 // Gives up what Capture kept, if anything. It needs no GIL.
 nb::object TakeCaptured();
 
@@ -87,6 +93,8 @@ auto CheckWithoutGil(Body body) {
 
 // The line of the program's own Python that is running.
 CallSite CallerSite();
+// Sets CallSite::backward_of for this thread's calls, and returns what it was.
+uint32_t SetBackwardOf(uint32_t call);
 
 }  // namespace treecomm::python
 

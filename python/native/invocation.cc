@@ -1,8 +1,10 @@
 #include "treecomm/python/native/invocation.h"
 
 #include <algorithm>
+#include <new>
 
 #include "absl/strings/str_cat.h"
+#include "treecomm/core/base/annotate.h"
 #include "treecomm/python/native/arguments.h"
 #include "treecomm/python/native/arrays.h"
 
@@ -14,6 +16,11 @@ nb::tuple OnePerRank(nb::handle trees) {
     RaiseExpected("a list with a tree for each rank", trees.type());
   }
   return nb::tuple(trees);
+}
+
+bool IsTracked(nb::handle tree) {
+  static const nb::handle type = nb::type<Tracked>();
+  return tree.type().is(type);
 }
 
 bool IsLacking(const Leaf& leaf) {
@@ -48,9 +55,74 @@ void Invocation::Parse(const char* option, absl::FunctionRef<void()> convert) {
   try {
     convert();
   } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_Exception)) throw;
+    if (!error.matches(PyExc_Exception)) CloseAndRethrow();
+    refusal_.Update(internal::Annotate(option, Refuse(error)));
+  } catch (const std::bad_alloc&) {
     refusal_.Update(
-        absl::InvalidArgumentError(absl::StrCat(option, ": ", Capture(error))));
+        absl::ResourceExhaustedError(absl::StrCat(option, ": out of memory")));
+  }
+}
+
+void Invocation::CloseAndRethrow() const {
+  WithoutGil(
+      [this] { comm().Abort("this rank was interrupted before its call"); });
+  throw;
+}
+
+Tree Invocation::Flatten(nb::handle tree, Use use) {
+  try {
+    return converter_.Flatten(tree, use);
+  } catch (const nb::python_error&) {
+    CloseAndRethrow();
+  }
+}
+
+Lists Invocation::ToLists(nb::handle lists, int dim) {
+  Lists chosen = Lists::kTree;
+  if (lists.is_none()) {
+    converter_.NoteLists();
+  } else {
+    Parse("lists", [&] { chosen = ToEnum<Lists>(lists, {"tree", "rows"}); });
+  }
+  converter_.SetRowDim(dim, chosen == Lists::kRows);
+  return chosen;
+}
+
+bool Invocation::WantsGradients(nb::handle grad, nb::handle out) {
+  grad_ = Grad::kNo;
+  if (grad.is_none()) {
+    if (out.is_none() && !prepares()) grad_ = Grad::kUnset;
+    return false;
+  }
+  Parse("grad", [&] {
+    if (!PyBool_Check(grad.ptr())) RaiseExpected("True, False or None", grad);
+    if (grad.ptr() == Py_False) return;
+    if (form_ != Form::kBlocking || !out.is_none()) {
+      Raise(
+          absl::InvalidArgumentError("gradients do not flow through `out`, "
+                                     "`async_op` or a prepared operation"));
+    }
+    if (IsGradEnabled() && refusal_.ok()) grad_ = Grad::kYes;
+  });
+  return grad_ == Grad::kYes;
+}
+
+void Invocation::WarnOfTraps(const Tree& input) {
+  if (grad_ == Grad::kUnset && converter_.needs_grad()) {
+    grad_ = Grad::kNo;
+    Parse("grad", [] {
+      Warn(
+          "a leaf requires grad, but the result is detached. Pass grad=True to "
+          "let gradients flow, or grad=False if they should not.");
+    });
+  }
+  if (converter_.HasListLikeRows(input)) {
+    Parse("lists", [] {
+      Warn(
+          "a list has as many entries as the tensors have rows, but is not "
+          "split or joined with them. Pass lists=\"rows\" if it should be, or "
+          "else lists=\"tree\".");
+    });
   }
 }
 
@@ -73,14 +145,14 @@ const Tree* Invocation::Out(nb::handle out) {
   // A receive has no other tree to carry a refusal.
   if (!refusal_.ok()) return &kept().out.emplace(Tree::Invalid(refusal_));
   if (out.is_none()) return nullptr;
-  return &kept().out.emplace(converter_.Flatten(out, Use::kInPlace));
+  return &kept().out.emplace(Flatten(out, Use::kInPlace));
 }
 
 const std::vector<Tree>* Invocation::Outs(nb::handle outs) {
   if (outs.is_none()) return nullptr;
   Parse("out", [&] {
     for (nb::handle out : OnePerRank(outs)) {
-      kept().outs.push_back(converter_.Flatten(out, Use::kInPlace));
+      kept().outs.push_back(Flatten(out, Use::kInPlace));
     }
   });
   return &kept().outs;
@@ -88,7 +160,7 @@ const std::vector<Tree>* Invocation::Outs(nb::handle outs) {
 
 const Tree* Invocation::Shapes(nb::handle shapes) {
   if (shapes.is_none()) return nullptr;
-  return &kept().shapes.emplace(converter_.Flatten(shapes, Use::kShapes));
+  return &kept().shapes.emplace(Flatten(shapes, Use::kShapes));
 }
 
 Tree Invocation::Input(nb::handle tree, Use use) {
@@ -97,7 +169,16 @@ Tree Invocation::Input(nb::handle tree, Use use) {
     if (kept().out) *kept().out = Tree();
     return Tree::Invalid(refusal_);
   }
-  return converter_.Flatten(tree, prepares() ? Use::kInPlace : use);
+  if ((grad_ == Grad::kNo || use == Use::kDifferentiable) && IsTracked(tree)) {
+    tree = nb::cast<Tracked&>(tree).tree;
+    use = Use::kTracked;
+  }
+  if (grad_ == Grad::kUnset) use = Use::kDifferentiable;
+  Tree input = Flatten(tree, prepares() ? Use::kInPlace : use);
+  WarnOfTraps(input);
+  if (!refusal_.ok()) [[unlikely]]
+    input = Tree::Invalid(refusal_);
+  return input;
 }
 
 std::vector<Tree> Invocation::Inputs(nb::handle trees) {
@@ -111,16 +192,13 @@ std::vector<Tree> Invocation::Inputs(nb::handle trees) {
 
 Tree Invocation::InputOfRoot(nb::handle tree, int& root) {
   if (!refusal_.ok()) root = comm().rank();
-  return root == comm().rank() ? Input(tree) : Tree();
+  return root == comm().rank() || IsTracked(tree) ? Input(tree) : Tree();
 }
 
 std::optional<Tree> Invocation::Differentiable(nb::handle tree, nb::handle out,
                                                bool may_lack) {
-  if (nb::isinstance<Tracked>(tree)) {
-    return Input(nb::cast<Tracked&>(tree).tree, Use::kTracked);
-  }
   Tree input = Input(tree, Use::kDifferentiable);
-  if (!input.status().ok()) return input;
+  if (!input.status().ok() || IsTracked(tree)) return input;
   if (!converter_.needs_grad()) {
     const bool asks = may_lack && form_ == Form::kBlocking && out.is_none() &&
                       std::ranges::any_of(input.leaves(), IsLacking) &&
@@ -143,7 +221,7 @@ nb::object Invocation::Bind(Prepared prepared, bool tree_per_rank) {
   bound.result = tree_per_rank ? Unflatten()(converter_, bound.core->results())
                                : converter_.Unflatten(bound.core->result());
   // A GPU's results are views of PyTorch's storages, which can be resized too.
-  if (!comm().location().is_host()) Input(bound.result);
+  if (!comm().location().is_host()) Flatten(bound.result, Use::kInPlace);
   bound.storages = converter_.HoldStorage();
   return nb::cast(std::move(bound));
 }

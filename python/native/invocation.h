@@ -17,6 +17,7 @@
 #include <variant>
 #include <vector>
 
+#include "treecomm/core/ops/lists.h"
 #include "treecomm/core/runtime/communicator.h"
 #include "treecomm/core/runtime/prepared.h"
 #include "treecomm/core/tensor/reduce_op.h"
@@ -83,6 +84,15 @@ class Invocation {
   // At most one of these options may be set.
   Summation ToSummation(bool deterministic, bool fast_halves, bool any_order);
 
+  // If `lists` is None, the input draws a warning if it seems to have lists of
+  // rows along `dim`.
+  Lists ToLists(nb::handle lists, int dim);
+
+  // For an operation that has gradients only with grad=True: whether
+  // treecomm._gradients_on_request is to run it. If `grad` is None, an input
+  // that requires grad draws a warning. Call it before `Out`.
+  bool WantsGradients(nb::handle grad, nb::handle out);
+
   // These are null for None, and last until the call has ended.
   const Tree* Out(nb::handle out);
   const std::vector<Tree>* Outs(nb::handle outs);
@@ -103,7 +113,8 @@ class Invocation {
   template <typename... Options>
   nb::object WithGradients(const char* operation, nb::handle tree,
                            Options&&... options) const {
-    return FromPackage("_autograd", operation)(
+    return FromPackage(
+        grad_ == Grad::kYes ? "_gradients_on_request" : "_autograd", operation)(
         nb::find(comm_), tree, std::forward<Options>(options)...,
         nb::arg("timeout") = timeout_object_);
   }
@@ -167,7 +178,14 @@ class Invocation {
     std::vector<Tree> outs;
   };
 
+  enum class Grad : uint8_t { kNoOption, kUnset, kNo, kYes };
+
   Kept& kept();
+  // Converter::Flatten. What ends the program, such as Ctrl-C, closes the
+  // communicator.
+  Tree Flatten(nb::handle tree, Use use);
+  [[noreturn]] void CloseAndRethrow() const;
+  void WarnOfTraps(const Tree& input);
   // Keeps the memory of the tensors so far, past an assignment to `.data`.
   SharedObject ShareStorages() const;
 
@@ -177,6 +195,8 @@ class Invocation {
   const CallSite site_;
   Timeout timeout_;
   bool has_future_ = true;
+  Grad grad_ = Grad::kNoOption;
+
   absl::Status refusal_;
   Converter converter_;
   std::shared_ptr<Kept> kept_;  // Made on first use.

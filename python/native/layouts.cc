@@ -7,7 +7,8 @@
 
 #include "treecomm/core/layout/sequence_split.h"
 #include "treecomm/python/native/arguments.h"
-#include "treecomm/python/native/trees.h"
+#include "treecomm/python/native/keys.h"
+#include "treecomm/python/native/option_trees.h"
 
 namespace treecomm::python {
 namespace {
@@ -225,6 +226,13 @@ void DefineSequenceSplit(nb::module_& module) {
           "For causal attention: of 2 * ranks balanced chunks, rank r has "
           "chunk "
           "r and then the r-th from the end.")
+      .def_static(
+          "interleaved",
+          [](int64_t length, int ranks, int dim) {
+            return Valid(SequenceSplit::Interleaved(length, ranks, dim));
+          },
+          "length"_a, "ranks"_a, "dim"_a = 0,
+          "Row i is on rank i mod ranks, as a DistributedSampler deals.")
       .def_prop_ro("dim", &SequenceSplit::dim, "The dim that is split.")
       .def_prop_ro("length", &SequenceSplit::length, "The rows of all ranks.")
       .def_prop_ro(
@@ -260,19 +268,19 @@ Layouts FromFunction(nb::handle object) {
           if (layout.is_none()) return std::nullopt;
           return ToInstance<Layout>(layout, "a Layout or None");
         } catch (const nb::python_error& error) {
-          return Layout::Invalid(absl::InvalidArgumentError(Capture(error)));
+          return Layout::Invalid(Refuse(error));
         }
       });
 }
 
-Layouts ToLayoutsAt(nb::handle object, int depth) {
+Layouts ToLayoutsAt(OptionWalk& walk, nb::handle object) {
   if (nb::isinstance<Layout>(object)) return nb::cast<const Layout&>(object);
   if (object.is_none()) return {};
   if (PyCallable_Check(object.ptr()) != 0) return FromFunction(object);
-  CheckDepth(depth);
   std::vector<std::pair<Key, Layouts>> items;
-  if (!ForEachChild(object, [&](Key key, nb::handle child) {
-        items.emplace_back(std::move(key), ToLayoutsAt(child, depth + 1));
+  if (!walk.ForEachChild(object, [&](nb::handle child) {
+        Layouts layouts = ToLayoutsAt(walk, child);
+        items.emplace_back(walk.path().back(), std::move(layouts));
       })) {
     RaiseExpected("a Layout, None, a function, or a tree of them", object);
   }
@@ -281,7 +289,10 @@ Layouts ToLayoutsAt(nb::handle object, int depth) {
 
 }  // namespace
 
-Layouts ToLayouts(nb::handle object) { return ToLayoutsAt(object, 0); }
+Layouts ToLayouts(nb::handle object) {
+  OptionWalk walk(object);
+  return ToLayoutsAt(walk, object);
+}
 
 void DefineLayouts(nb::module_& module) {
   DefineMesh(module);

@@ -4,13 +4,11 @@
 #include <string_view>
 #include <utility>
 
-#include "treecomm/explain/explain.h"
-#include "treecomm/explain/notation.h"
-#include "treecomm/explain/report.h"
 #include "treecomm/python/native/arguments.h"
 #include "treecomm/python/native/backends.h"
 #include "treecomm/python/native/invocation.h"
 #include "treecomm/python/native/layouts.h"
+#include "treecomm/python/native/reports.h"
 #include "treecomm/python/native/trees.h"
 #include "treecomm/python/native/work.h"
 
@@ -18,12 +16,6 @@ namespace treecomm::python {
 namespace {
 
 using nb::literals::operator""_a;
-
-nb::object MakeStats(const Stats& stats) {
-  return FromPackage("_reports", "Stats")(
-      stats.rounds, stats.messages, stats.bytes_sent, stats.bytes_received,
-      stats.control_bytes);
-}
 
 void DefineCommunicator(nb::module_& module) {
   using Self = const PythonCommunicator&;
@@ -38,6 +30,8 @@ void DefineCommunicator(nb::module_& module) {
       "copy: never share memory with the input.\n"
       "check: if false, skip the agreement. Only the simulator then notices "
       "ranks that disagree.\n"
+      "grad: if true, gradients flow, as those of the sum of the ranks' "
+      "losses. Otherwise the result is detached.\n"
       "timeout: seconds or a timedelta, for this call. Past it the "
       "communicator "
       "closes.\n"
@@ -111,6 +105,23 @@ void DefineCommunicator(nb::module_& module) {
             "<treecomm.Communicator: rank ", self.core->rank(), " of ",
             self.core->size(), " on ", self.core->backend(), ">"));
       });
+  using internal::CommunicatorAccess;
+  type.def("_latest_collective",
+           [](Self self) {
+             return CommunicatorAccess::LatestCollective(*self.core);
+           })
+      .def(
+          "_latest_sent",
+          [](Self self, int dst) {
+            return CommunicatorAccess::LatestSent(*self.core, dst);
+          },
+          "dst"_a)
+      .def(
+          "_latest_received",
+          [](Self self, int src) {
+            return CommunicatorAccess::LatestReceived(*self.core, src);
+          },
+          "src"_a);
   DefineCollectives(type);
   DefineShardedOperations(type);
 }
@@ -120,8 +131,8 @@ void DefineCommunicator(nb::module_& module) {
 void CheckStorage(const PythonPrepared& prepared) {
   if (std::ranges::none_of(prepared.storages, &HeldStorage::Moved)) return;
   static constexpr std::string_view kWhy =
-      "a tensor's storage was resized or moved after the operation was "
-      "prepared; prepare again after such a change";
+      "a tensor's storage was resized or moved, or its .data replaced, after "
+      "the operation was prepared; prepare again after such a change";
   WithoutGil([&] { prepared.comm.core->Abort(kWhy); });
   Raise(absl::InvalidArgumentError(kWhy));
 }
@@ -160,35 +171,6 @@ void DefinePrepared(nb::module_& module) {
               "What each run fills: `out`, or else tensors of its own.");
 }
 
-// The fields of treecomm.Explanation.
-nb::object Explain(nb::handle tree, nb::handle src, nb::handle dst, int ranks,
-                   const CommunicatorOptions& communicator) {
-  const Tree specs = Converter().Flatten(tree, Use::kShapes);
-  Check(specs.status());
-  const auto to_layouts = [&](nb::handle layouts) {
-    return PyUnicode_Check(layouts.ptr())
-               ? Check(explain::ParseLayouts(TextOf(layouts), specs))
-               : ToLayouts(layouts);
-  };
-  const Layouts from = to_layouts(src);
-  const Layouts to = to_layouts(dst);
-  const explain::Explanation plan = CheckWithoutGil([&] {
-    return explain::Explain(
-        specs, from, to,
-        {.ranks = ranks, .staging_bytes = communicator.staging_bytes});
-  });
-  nb::list costs;
-  for (const explain::Explanation::Rank& rank : plan.ranks) {
-    costs.append(FromPackage("_reports", "RankCost")(
-        MakeStats(rank.stats), rank.lower_bound, rank.peak_bytes()));
-  }
-  nb::list traffic;
-  for (const auto& row : plan.traffic) traffic.append(nb::list(MakeTuple(row)));
-  return nb::make_tuple(
-      plan.rounds(), costs, traffic, absl::ToDoubleSeconds(plan.modelled_time),
-      MakeText(explain::Report(plan)), MakeText(explain::HeatMap(plan)));
-}
-
 }  // namespace
 }  // namespace treecomm::python
 
@@ -203,7 +185,6 @@ NB_MODULE(_core, module) {
   python::DefinePrepared(module);
   python::DefineWork(module);
   python::DefineBackends(module);
-  module.def("explain", python::Explain, nanobind::arg("tree").none(),
-             nanobind::arg("src").none(), nanobind::arg("dst").none(),
-             nanobind::arg("ranks"), nanobind::arg("options"));
+  python::DefineReports(module);
+  module.def("set_backward_of", python::SetBackwardOf, nanobind::arg("call"));
 }

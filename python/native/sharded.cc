@@ -34,12 +34,13 @@ Layouts ToLayouts(Invocation& call, const char* option, Object object) {
 }
 
 DispatchOptions ToDispatchOptions(Invocation& call, int dim, Object split,
-                                  Object sizes, Object order, Object out,
-                                  bool copy) {
+                                  Object sizes, Object order, Object lists,
+                                  Object out, bool copy) {
   DispatchOptions options = {
       .dim = dim, .copy = copy, .timeout = call.timeout()};
   call.Parse("order", [&] {
-    options.order = ToEnum<SequenceOrder>(order, {"balanced", "zigzag"});
+    options.order =
+        ToEnum<SequenceOrder>(order, {"balanced", "zigzag", "interleaved"});
   });
   if (!split.is_none()) options.split = ToSplit(call, split);
   if (!sizes.is_none()) {
@@ -50,6 +51,8 @@ DispatchOptions ToDispatchOptions(Invocation& call, int dim, Object split,
       options.split = SequenceSplit::FromSizes(ToIntegers(sizes), dim);
     });
   }
+  options.lists =
+      call.ToLists(lists, options.split ? options.split->dim() : dim);
   options.out = call.Out(out);
   return options;
 }
@@ -60,25 +63,32 @@ nb::object MakeParts(const Converter& converter, const Dispatched& parts) {
 }
 
 nb::object CallDispatch(Invocation& call, Object tree, int dim, Object split,
-                        Object sizes, Object order, Object out, bool copy,
-                        bool check) {
+                        Object sizes, Object order, Object lists, Object out,
+                        bool copy, bool check) {
   DispatchOptions options =
-      ToDispatchOptions(call, dim, split, sizes, order, out, copy);
+      ToDispatchOptions(call, dim, split, sizes, order, lists, out, copy);
   options.check = check;
   if (const std::optional<Tree> input = call.Differentiable(tree, out)) {
     return call.Call(Dispatch, MakeParts, *input, options);
   }
   return call.WithGradients("dispatch", tree, "dim"_a = dim, "split"_a = split,
-                            "sizes"_a = sizes, "order"_a = order, "out"_a = out,
-                            "copy"_a = copy, "check"_a = check);
+                            "sizes"_a = sizes, "order"_a = order,
+                            "lists"_a = lists, "out"_a = out, "copy"_a = copy,
+                            "check"_a = check);
 }
 
 nb::object CallScatter(Invocation& call, Object tree, int root, int dim,
-                       Object split, Object sizes, Object order, Object out,
-                       bool copy) {
+                       Object split, Object sizes, Object order, Object lists,
+                       Object out, bool copy, Object grad) {
+  if (call.WantsGradients(grad, out)) {
+    return call.WithGradients("scatter", tree, "root"_a = root, "dim"_a = dim,
+                              "split"_a = split, "sizes"_a = sizes,
+                              "order"_a = order, "lists"_a = lists,
+                              "copy"_a = copy);
+  }
   call.converter().EncodeValues();
   DispatchOptions options =
-      ToDispatchOptions(call, dim, split, sizes, order, out, copy);
+      ToDispatchOptions(call, dim, split, sizes, order, lists, out, copy);
   options.root = root;
   const Tree input = call.InputOfRoot(tree, options.root);
   return call.prepares() ? call.Bind(call.Wait(PrepareScatter, input, options),
@@ -87,15 +97,18 @@ nb::object CallScatter(Invocation& call, Object tree, int root, int dim,
 }
 
 nb::object CallUndispatch(Invocation& call, Object tree, Object split,
-                          Object out, bool copy, bool check) {
+                          Object lists, Object out, bool copy, bool check) {
   const SequenceSplit rows = ToSplit(call, split);
-  const UndispatchOptions options = {call.Out(out), copy, check,
-                                     call.timeout()};
+  const Lists meaning = call.ToLists(lists, rows.dim());
+  if (meaning == Lists::kRows) call.converter().EncodeValues();
+  const UndispatchOptions options = {call.Out(out), copy, check, call.timeout(),
+                                     meaning};
   if (const std::optional<Tree> input = call.Differentiable(tree, out)) {
     return call.Run(Undispatch, PrepareUndispatch, *input, rows, options);
   }
   return call.WithGradients("undispatch", tree, "split"_a = split,
-                            "out"_a = out, "copy"_a = copy, "check"_a = check);
+                            "lists"_a = lists, "out"_a = out, "copy"_a = copy,
+                            "check"_a = check);
 }
 
 nb::object CallSeqToHeads(Invocation& call, Object tree, Object split,
@@ -222,6 +235,7 @@ void DefineShardedOperations(CommunicatorType& type) {
   const auto given_split = "split"_a = nb::none();
   const auto sizes = "sizes"_a = nb::none();
   const auto order = "order"_a.none() = "balanced";
+  const auto lists = "lists"_a = nb::none();
   const auto shapes = "global_shapes"_a = nb::none();
   const auto out = "out"_a = nb::none();
   const auto copy = "copy"_a = false;
@@ -231,17 +245,19 @@ void DefineShardedOperations(CommunicatorType& type) {
       type, "dispatch", kAlsoAsync, CallDispatch,
       "This rank's rows of a tree that every rank has, and the split. "
       "Gradients flow.\n\n"
-      "Rows are dealt in the `order` \"balanced\" or \"zigzag\", or by "
-      "`sizes`, "
-      "or by an earlier `split`, which also gives the dim.",
-      tree, dim, keywords, given_split, sizes, order, out, copy, check);
+      "Rows are dealt in the `order` \"balanced\", \"zigzag\" or "
+      "\"interleaved\", or by `sizes`, or by an earlier `split`, which also "
+      "gives the dim. With lists=\"rows\", lists have an entry for each row, "
+      "and are split too.",
+      tree, dim, keywords, given_split, sizes, order, lists, out, copy, check);
   DefineOperation(type, "scatter", kAlsoPrepared, CallScatter,
-                  "`dispatch` of a tree that only the root has. Detached.",
+                  "`dispatch` of a tree that only the root has.",
                   "tree"_a = nb::none(), "root"_a = 0, dim, keywords,
-                  given_split, sizes, order, out, copy);
+                  given_split, sizes, order, lists, out, copy,
+                  "grad"_a = nb::none());
   DefineOperation(type, "undispatch", kAlsoPrepared, CallUndispatch,
                   "The whole sequence, from every rank's rows. Gradients flow.",
-                  tree, split, keywords, out, copy, check);
+                  tree, split, keywords, lists, out, copy, check);
   DefineOperation(
       type, "seq_to_heads", kAlsoPrepared, CallSeqToHeads,
       "From some rows of all heads to all rows of some. Gradients flow.\n\n"

@@ -1,24 +1,28 @@
 #include "treecomm/python/native/trees.h"
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
+#include <new>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "treecomm/core/base/annotate.h"
+#include "treecomm/core/base/limits.h"
 #include "treecomm/core/tree/tree_builder.h"
 #include "treecomm/core/tree/tree_node.h"
 #include "treecomm/python/native/arguments.h"
 #include "treecomm/python/native/arrays.h"
+#include "treecomm/python/native/keys.h"
 
 namespace treecomm::python {
 namespace {
 
 // A leaf's tag says what it arrives as. PyTorch tensors, like C++'s, have none.
 enum class LeafTag : uint8_t { kNone, kNumpy, kNumpyScalar, kRequiresGrad };
+// A NumPy scalar's is the kNumberTag of core/ops/internal/promotion.h.
 constexpr std::string_view kLeafTags[] = {"", "numpy", "numpy scalar", "grad"};
 
 // That of bytes which stand for a value of treecomm/_values.py.
@@ -28,53 +32,20 @@ constexpr std::string_view TextOfTag(LeafTag tag) {
   return kLeafTags[static_cast<int>(tag)];
 }
 
-// Nothing if it is not a whole number of 64 bits.
-std::optional<int64_t> Int64Of(PyObject* number) {
-  int overflow = 0;
-  const int64_t value = PyLong_AsLongLongAndOverflow(number, &overflow);
-  return overflow == 0 ? std::optional(value) : std::nullopt;
+constexpr bool CanRequireGrad(DType dtype) {
+  return dtype != DType::kBool && !IsInteger(dtype);
 }
 
-int64_t NumberOfKey(nb::handle key) {
-  if (PyLong_CheckExact(key.ptr())) {
-    if (const std::optional<int64_t> number = Int64Of(key.ptr()))
-      return *number;
-  }
-  PyErr_Format(PyExc_TypeError,
-               "a key is a str or an int of 64 bits, not %R of type %s",
-               key.ptr(), Py_TYPE(key.ptr())->tp_name);
-  nb::raise_python_error();
+bool HasRegisteredClass(PyObject* object) {
+  static PyObject* names = nullptr;  // The GIL guards it.
+  if (names == nullptr)
+    names = FromPackage("_registry", "names").release().ptr();
+  return PyDict_GetItem(names, nb::handle(object).type().ptr()) != nullptr;
 }
 
-Bytes BytesOf(PyObject* bytes) {
-  return {
-      {PyBytes_AS_STRING(bytes), static_cast<size_t>(PyBytes_GET_SIZE(bytes))}};
-}
-
-nb::object MakeKey(const Key& key) {
-  return key.is_text() ? MakeText(key.text())
-                       : Own(PyLong_FromLongLong(key.number()));
-}
-
-// MakeKey for a key in a tree. Structures recur, and so do their keys'
-// addresses, which find the str that was made last time, with its hash.
-nb::object RecallKey(const Key& key) {
-  constexpr size_t kLongest = 256;
-  constexpr int kSlotBits = 13;
-  static auto* const slots = new std::array<nb::object, 1 << kSlotBits>;
-  if (!key.is_text() || key.text().size() > kLongest) return MakeKey(key);
-  nb::object& slot = (*slots)[reinterpret_cast<uintptr_t>(&key) *
-                                  uint64_t{0x9e3779b97f4a7c15} >>
-                              (64 - kSlotBits)];
-  const auto ascii = [](PyObject* text) {
-    return std::string_view(static_cast<const char*>(PyUnicode_DATA(text)),
-                            PyUnicode_GET_LENGTH(text));
-  };
-  if (!slot || !PyUnicode_IS_ASCII(slot.ptr()) ||
-      ascii(slot.ptr()) != key.text()) {
-    slot = MakeKey(key);
-  }
-  return slot;
+std::string_view ViewOfBytes(PyObject* bytes) {
+  return {PyBytes_AS_STRING(bytes),
+          static_cast<size_t>(PyBytes_GET_SIZE(bytes))};
 }
 
 // `make_leaf` gets each leaf's node, in order.
@@ -124,15 +95,19 @@ class Converter::Flattener {
   Tree Run(nb::handle object) {
     try {
       Visit(object.ptr());
+      Tree tree = std::move(builder_).Finish();
+      expected_leaves = std::min(tree.leaves().size(), kMostExpectedLeaves);
+      return tree;
+    } catch (const std::bad_alloc&) {
+      builder_ = TreeBuilder();
+      return Tree::Invalid(
+          absl::ResourceExhaustedError("out of memory while reading the tree"));
     } catch (const nb::python_error& error) {
       if (!error.matches(PyExc_Exception)) throw;
       std::reverse(failed_at_.begin(), failed_at_.end());
-      return Tree::Invalid(absl::InvalidArgumentError(
-          absl::StrCat("at ", PathToString(failed_at_), ": ", Capture(error))));
+      return Tree::Invalid(
+          internal::Annotate("at " + PathToString(failed_at_), Refuse(error)));
     }
-    Tree tree = std::move(builder_).Finish();
-    expected_leaves = std::min(tree.leaves().size(), kMostExpectedLeaves);
-    return tree;
   }
 
  private:
@@ -147,7 +122,8 @@ class Converter::Flattener {
         PyTuple_CheckExact(object)) {
       return AddContainer(object, {});
     }
-    if (use_ == Use::kObjects && IsTorchSubclass(object)) {
+    if (use_ == Use::kObjects && IsTorchSubclass(object) &&
+        !HasRegisteredClass(object)) {
       return AddPlaceholder(object);
     }
     if (use_ == Use::kObjects || !AddPlain(object)) AddOther(object);
@@ -163,33 +139,61 @@ class Converter::Flattener {
     return {converter_.objects_, object};
   }
 
-  void AddContainer(PyObject* object, std::string_view tag) {
-    const NodeKind kind = PyDict_CheckExact(object)   ? NodeKind::kDict
-                          : PyList_CheckExact(object) ? NodeKind::kList
-                                                      : NodeKind::kTuple;
-    builder_.Open(kind, tag);
-    if (kind == NodeKind::kDict) {
-      PyObject* key = nullptr;
-      PyObject* item = nullptr;
-      for (Py_ssize_t at = 0; !builder_.past_limit() &&
-                              PyDict_Next(object, &at, &key, &item) != 0;) {
-        SetKey(key);
-        VisitChild(nb::borrow(item), nb::borrow(key), 0);
-      }
-    } else {
-      for (Py_ssize_t i = 0;
-           !builder_.past_limit() && i < PySequence_Fast_GET_SIZE(object);
-           ++i) {
-        VisitChild(nb::borrow(PySequence_Fast_GET_ITEM(object, i)), {}, i);
-      }
+  // Counts text that is about to be copied.
+  std::string_view Counted(std::string_view text) {
+    if ((text_bytes_ += std::ssize(text)) > kMaxMetadataBytes &&
+        converter_.values_travel_) [[unlikely]] {
+      Raise(absl::ResourceExhaustedError(
+          absl::StrCat("the tree is past the limit of ", kMaxMetadataBytes,
+                       " bytes of metadata")));
     }
-    builder_.Close();
+    return text;
   }
 
-  void SetKey(PyObject* key) {
-    if (!PyUnicode_CheckExact(key)) return builder_.SetKey(NumberOfKey(key));
-    nb::object storage;
-    builder_.SetKey(TextOf(key, storage));
+  void AddContainer(PyObject* object, std::string_view tag) {
+    if (PyDict_CheckExact(object)) return AddDict(object, tag);
+    const bool is_list = PyList_CheckExact(object);
+    builder_.Open(is_list ? NodeKind::kList : NodeKind::kTuple, tag);
+    const int64_t arrays_before = arrays_;
+    const bool was_in_list = std::exchange(in_list_, in_list_ || is_list);
+    Py_ssize_t i = 0;
+    for (; !builder_.past_limit() && i < PySequence_Fast_GET_SIZE(object);
+         ++i) {
+      VisitChild(nb::borrow(PySequence_Fast_GET_ITEM(object, i)), {}, i);
+    }
+    in_list_ = was_in_list;
+    builder_.Close();
+    if (is_list && !in_list_ && i > 0 && arrays_ == arrays_before) {
+      converter_.NotePlainList(i);
+    }
+  }
+
+  void AddDict(PyObject* object, std::string_view tag) {
+    builder_.Open(NodeKind::kDict, tag);
+    nb::object odd_keys;  // A list of those that a Key does not restore.
+    PyObject* key = nullptr;
+    PyObject* item = nullptr;
+    for (Py_ssize_t at = 0; !builder_.past_limit() &&
+                            PyDict_Next(object, &at, &key, &item) != 0;) {
+      const nb::object held_key = nb::borrow(key);
+      const nb::object held_item = nb::borrow(item);
+      if (PyUnicode_CheckExact(key)) [[likely]] {
+        nb::object storage;
+        builder_.SetKey(Counted(TextOf(key, storage)));
+      } else if (const std::optional<int64_t> number = Int64Of(key)) {
+        builder_.SetKey(*number);
+      } else {
+        const Key odd = ToKey(key);
+        odd.is_text() ? builder_.SetKey(Counted(odd.text()))
+                      : builder_.SetKey(odd.number());
+        if (!odd_keys) odd_keys = nb::list();
+        odd_keys.attr("append")(held_key);
+      }
+      VisitChild(held_item, held_key, 0);
+    }
+    if (!odd_keys) return builder_.Close();
+    builder_.CloseWithTag(Counted(TextOf(
+        FromPackage("_containers", "tag_with_keys")(MakeText(tag), odd_keys))));
   }
 
   // It holds references, since another thread may edit the container meanwhile.
@@ -214,9 +218,10 @@ class Converter::Flattener {
       const std::optional<int64_t> number = Int64Of(object);
       number ? Add(*number) : AddOpaque(object, "int past 64 bits");
     } else if (PyUnicode_CheckExact(object)) {
-      Add(TextOf(object));
+      nb::object storage;
+      Add(Counted(TextOf(object, storage)));
     } else if (PyBytes_CheckExact(object)) {
-      Add(BytesOf(object));
+      Add(Bytes{std::string(Counted(ViewOfBytes(object)))});
     } else {
       return false;
     }
@@ -233,7 +238,9 @@ class Converter::Flattener {
       const nb::object encoded =
           FromPackage("_values", "encode")(nb::handle(object));
       if (!encoded.is_none())
-        return builder_.Add(BytesOf(encoded.ptr()), kEncodedTag);
+        return builder_.Add(
+            Bytes{std::string(Counted(ViewOfBytes(encoded.ptr())))},
+            kEncodedTag);
     }
     Add(Opaque{Keep(object), std::move(type_name)});
   }
@@ -246,13 +253,19 @@ class Converter::Flattener {
       return Add(Check(Tensor::Spec(tensor->dtype(), tensor->shape())), tag);
     }
     const DType dtype = tensor->dtype();
+    arrays_ += tensor->ndim();
     if (use_ == Use::kDifferentiable && library == Library::kTorch &&
-        (IsFloat(dtype) || IsComplex(dtype)) && RequiresGrad(array)) {
+        CanRequireGrad(dtype) && RequiresGrad(array)) {
       converter_.needs_grad_ = IsGradEnabled();
       use_ = Use::kInput;  // That settles it.
     }
     if (use_ == Use::kTracked && library == Library::kTorch &&
         RequiresGrad(array)) {
+      if (in_list_ && converter_.lists_are_rows_) {
+        Raise(absl::InvalidArgumentError(
+            "gradients do not flow through a list of rows; detach its tensors, "
+            "or stack them"));
+      }
       tag = LeafTag::kRequiresGrad;
     }
     if (!IsViewable(library, array, dtype)) [[unlikely]] {
@@ -264,6 +277,16 @@ class Converter::Flattener {
   }
 
   void AddForeign(PyObject* object) {
+    if (converter_.lists_are_rows_ ||
+        (converter_.encodes_values_ && !converter_.row_dim_)) {
+      const nb::object rows = FromPackage("_containers", "array_as_rows")(
+          nb::handle(object), converter_.row_dim_.value_or(0));
+      if (!rows.is_none())
+        return AddContainer(nb::object(rows[0]).ptr(), TextOf(rows[1]));
+    } else if (LibraryOf(object) == Library::kNumpy &&
+               nb::cast<int>(nb::handle(object).attr("ndim")) > 0) {
+      converter_.NotePlainList(PyObject_Length(object));
+    }
     AddOpaque(object,
               TextOf(FromPackage("_arrays", "type_name")(nb::handle(object))));
   }
@@ -274,7 +297,10 @@ class Converter::Flattener {
     if (nb::isinstance<Refusal>(handle) && use_ != Use::kObjects) {
       Raise(absl::InvalidArgumentError(nb::cast<Refusal&>(handle).why));
     }
-    const nb::object opened = FromPackage("_containers", "as_builtin")(handle);
+    const nb::object opened = FromPackage("_containers", "as_builtin")(
+        handle, use_ == Use::kInPlace,
+        converter_.lists_are_rows_ ? nb::cast(converter_.row_dim_.value_or(0))
+                                   : nb::none());
     if (!opened.is_none()) {
       return AddContainer(nb::object(opened[0]).ptr(), TextOf(opened[1]));
     }
@@ -299,6 +325,9 @@ class Converter::Flattener {
   Converter& converter_;
   Use use_;
   TreeBuilder builder_{expected_leaves};
+  int64_t text_bytes_ = 0;
+  int64_t arrays_ = 0;  // Grows with each one that is not 0-d.
+  bool in_list_ = false;
   Path failed_at_;  // From the leaf up.
 };
 
@@ -315,8 +344,7 @@ class Converter::Unflattener {
     nb::object made = Make(leaf, tag);
     if (tracks_ && tag == TextOfTag(LeafTag::kRequiresGrad)) {
       const auto* tensor = leaf.get_if<Tensor>();
-      if (tensor != nullptr &&
-          (IsFloat(tensor->dtype()) || IsComplex(tensor->dtype()))) {
+      if (tensor != nullptr && CanRequireGrad(tensor->dtype())) {
         return made.attr("detach")().attr("requires_grad_")();
       }
     }
@@ -374,6 +402,22 @@ Tree Converter::Flatten(nb::handle object, Use use) {
   return Flattener(*this, use).Run(object);
 }
 
+void Converter::NotePlainList(int64_t length) {
+  if (notes_lists_) plain_list_lengths_.insert(length);
+}
+
+bool Converter::HasListLikeRows(const Tree& tree) const {
+  if (plain_list_lengths_.empty()) return false;
+  const int dim = row_dim_.value_or(0);
+  return std::ranges::any_of(tree.leaves(), [&](const Leaf& leaf) {
+    const auto* tensor = leaf.get_if<Tensor>();
+    if (tensor == nullptr || dim >= tensor->ndim() || dim < -tensor->ndim())
+      return false;
+    return plain_list_lengths_.contains(
+        tensor->shape()[dim < 0 ? dim + tensor->ndim() : dim]);
+  });
+}
+
 std::vector<HeldStorage> Converter::HoldStorage() const {
   std::vector<HeldStorage> held;
   for (PyObject* object : objects_->all) {
@@ -392,33 +436,6 @@ nb::object Converter::Unflatten(const Tree& tree) const {
   Check(tree.status());
   Unflattener make_leaf(*this, tree);
   return Build(TreeNode(tree), make_leaf);
-}
-
-bool ForEachChild(nb::handle object,
-                  absl::FunctionRef<void(Key, nb::handle)> visit) {
-  const nb::object opened = FromPackage("_containers", "as_builtin")(object);
-  if (opened.is_none()) return false;
-  const nb::object container = opened[0];
-  if (PyDict_Check(container.ptr())) {
-    for (nb::handle item : nb::list(container.attr("items")())) {
-      visit(ToKey(item[0]), nb::object(item[1]));
-    }
-  } else {
-    int64_t index = 0;
-    for (nb::handle item : container) visit(index++, item);
-  }
-  return true;
-}
-
-Key ToKey(nb::handle key) {
-  return PyUnicode_CheckExact(key.ptr()) ? Key(TextOf(key))
-                                         : Key(NumberOfKey(key));
-}
-
-nb::object MakePath(const Path& path) {
-  nb::list keys;
-  for (const Key& key : path) keys.append(MakeKey(key));
-  return nb::tuple(keys);
 }
 
 void DefineTrees(nb::module_& module) {

@@ -5,9 +5,10 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <set>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "treecomm/core/tree/tree.h"
 #include "treecomm/python/native/arrays.h"
 #include "treecomm/python/native/interpreter.h"
@@ -42,7 +43,20 @@ class Converter {
   // Makes later trees encode what treecomm/_values.py can, such as sets and
   // paths. Otherwise those are opaque: they stay on their rank, and cannot be
   // reduced.
-  void EncodeValues() { encodes_values_ = true; }
+  void EncodeValues() { encodes_values_ = values_travel_ = true; }
+  // Makes later trees stop at the limit of text, as EncodeValues does too.
+  void LimitText() { values_travel_ = true; }
+  // For an operation on rows along `dim`. A NumPy array of strings or objects
+  // is a list if lists are rows, or with EncodeValues in an operation that is
+  // not on rows.
+  void SetRowDim(int dim, bool lists_are_rows) {
+    row_dim_ = dim;
+    lists_are_rows_ = lists_are_rows;
+  }
+  // After NoteLists: whether a later tree, which is this one, had a list of
+  // plain values that is as long as one of its tensors has rows.
+  void NoteLists() { notes_lists_ = true; }
+  bool HasListLikeRows(const Tree& tree) const;
   // Whether grad mode is on, and a differentiable tree had a leaf that needs
   // it.
   bool needs_grad() const { return needs_grad_; }
@@ -63,24 +77,23 @@ class Converter {
     std::vector<PyObject*> all;
   };
 
+  void NotePlainList(int64_t length);
+
   std::shared_ptr<Objects> objects_;
   bool needs_grad_ = false;
   bool tracks_ = false;
   bool encodes_values_ = false;
+  bool values_travel_ = false;
+  bool lists_are_rows_ = false;
+  bool notes_lists_ = false;
+  std::optional<int> row_dim_;
+  std::set<int64_t> plain_list_lengths_;
 };
 
 // What treecomm._autograd wraps an input in, for Use::kTracked.
 struct Tracked {
   nb::object tree;
 };
-
-// For trees of options. False if `object` is not a container.
-bool ForEachChild(nb::handle object,
-                  absl::FunctionRef<void(Key, nb::handle)> visit);
-
-// Raises TypeError for anything but a str or an int.
-Key ToKey(nb::handle key);
-nb::object MakePath(const Path& path);
 
 // flatten, Structure, Refusal and Tracked.
 void DefineTrees(nb::module_& module);

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <exception>
 #include <memory>
+#include <new>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -22,6 +23,8 @@ struct Outcome {
   void Run(AsyncCall& call, Communicator& comm) {
     try {
       make_result = call(comm);
+    } catch (const std::bad_alloc&) {
+      make_result = CloseForLackOfMemory(comm);
     } catch (const std::exception& error) {
       comm.Abort(error.what());  // Other ranks may be waiting for this call.
       make_result = absl::InternalError(error.what());

@@ -99,3 +99,18 @@ def test_both_ways_on_the_default_group():
 def test_importing_treecomm_loads_no_torchmetrics():
     script = "import sys, treecomm.torch; print('torchmetrics' in sys.modules)"
     assert run_all([([sys.executable, "-c", script], {})]).strip() == "False"
+
+
+@on(2)
+def test_ranks_that_found_different_compute_groups(comm):
+    kind = tm.classification.BinaryAccuracy
+    metrics = tm.MetricCollection({"a": kind(threshold=0.3), "b": kind(threshold=0.7)})
+    metrics.update(torch.tensor([[0.9], [0.5]][comm.rank]), torch.tensor([1]))
+    with treecomm.torch.sync_metrics(metrics, comm=comm):
+        assert metrics.compute() == {"a": 1.0, "b": 0.5}
+    assert len(metrics.compute_groups) == [1, 2][comm.rank]
+    with (
+        refused(comm, "rank 1", "named_modules"),
+        treecomm.torch.sync_metrics([metrics, None][comm.rank], comm=comm),
+    ):
+        pass

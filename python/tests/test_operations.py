@@ -8,7 +8,7 @@ import pytest
 import torch
 from checks import assert_same, iota, line, mismatch, on, refused
 from torch import tensor, zeros
-from treecomm import Layout, Mesh, Partial, Replicate, SequenceSplit, Shard, Spec
+from treecomm import Error, Layout, Mesh, Partial, Replicate, SequenceSplit, Shard, Spec
 
 LARGE = 300_000  # Elements that make a message of their own on every backend.
 
@@ -231,11 +231,15 @@ def test_prepared_operations_move_what_the_inputs_now_hold(comm):
 
 
 @on(2)
-def test_a_prepared_operation_keeps_its_memory(comm):
+def test_a_prepared_operation_notices_replaced_data(comm):
     mine = torch.full((LARGE,), 2.0)
-    prepared = comm.prepare_all_reduce(mine)
-    mine.data = zeros(1)
+    prepared = comm.duplicate().prepare_all_reduce(mine)
+    mine.data = mine.data.view(2, -1)
     assert torch.equal(prepared.run(), torch.full((LARGE,), 4.0))
+    comm.barrier()
+    mine.data = [mine.data.clone(), mine.data.t()][comm.rank]
+    with pytest.raises(Error, match=r"\.data replaced"):
+        prepared.run()
 
 
 @on(2)
@@ -273,7 +277,8 @@ def test_a_bad_option_on_one_rank_fails_all(comm):
         ("distribute", (x,), {"dst": rows}, {"dst": 1}, "dst"),
         ("collect", (x, rows), {}, {"root": "first"}, "root"),
     ]:
-        with refused(comm, "rank 1", words):
+        code = "RESOURCE_EXHAUSTED" if words == "depth" else "INVALID_ARGUMENT"
+        with refused(comm, "rank 1", words, code=code):
             getattr(comm, name)(*args, **(bad if comm.rank else good))
     with refused(comm, "rank 1", "timeout"):
         comm.recv(0, timeout="soon") if comm.rank else comm.send(x, 1)

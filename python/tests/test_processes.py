@@ -224,7 +224,7 @@ def test_importing_loads_no_library():
     python("""
 import sys, treecomm
 assert treecomm.simulate(2, lambda comm: comm.all_reduce({"a": 1})) == [{"a": 2}] * 2
-assert not {"torch", "numpy"} & set(sys.modules)
+assert not {"torch", "numpy", "tensordict", "torchmetrics", "transformers"} & set(sys.modules)
 if sys.platform == "linux":
     loaded = open("/proc/self/maps").read()
     assert not any(name in loaded for name in ("libmpi", "libcuda", "libnccl", "libtreecomm_"))

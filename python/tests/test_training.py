@@ -58,6 +58,8 @@ def run_snippets(page):
 def run_snippets_and_train(comm):
     run_snippets("docs/migrating.md")
     run_snippets("docs/gradients.md")
+    run_snippets("docs/rows.md")
+    run_snippets("docs/values.md")
     with contextlib.redirect_stdout(io.StringIO()) as output:
         runpy.run_path(TRAINING, run_name="__main__")
     return output.getvalue()
@@ -69,3 +71,8 @@ def test_snippets_and_training_on_gloo():
 
 def test_the_ddp_hook_equals_ddp():
     assert "The weights equal DDP's" in launch("shm", 2, [ROOT / "examples/ddp_hook.py"])
+
+
+def test_evaluation_equals_one_process():
+    for ranks in 2, 3:
+        assert "equal those of one process" in launch("shm", ranks, [ROOT / "examples/evaluate.py"])

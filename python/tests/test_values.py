@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 import torch
 import treecomm
-from checks import assert_same, iota, line, mismatch, on, refused
+from checks import assert_same, iota, line, on, refused
 from treecomm import Replicate, Spec
 
 DTYPES = [
@@ -156,8 +156,6 @@ def test_other_numpy_scalars_take_part_as_0d_arrays(comm):
     got = comm.all_gather_concat([np.float32(1), np.int64(2), np.float64(3)])
     assert_same(got, [np.float32([1, 1]), np.int64([2, 2]), [3.0, 3.0]])
     assert comm.all_reduce([np.array(1), np.int64(2)][comm.rank]) == 3
-    with mismatch(comm, "i64"):
-        comm.all_reduce([1, np.int64(2)][comm.rank])
 
 
 @on(2)
@@ -225,7 +223,6 @@ def test_other_containers_arrive_as_built_in_ones():
     ordered.move_to_end("x")
     tree = [ordered, collections.Counter("a"), types.MappingProxyType({1: 2}), Row(1), Config(2)]
     assert_same(arrives(tree), [{"y": 2, "x": 1}, {"a": 1}, {1: 2}, (1,), {"b": 2}])
-    assert_same(arrives(iota(2, 3).shape), (2, 3))
 
 
 def test_registered_types_are_kept():
@@ -245,7 +242,7 @@ def test_registered_types_are_kept():
 
     got = arrives({"batch": Batch(Row(1, [2]))})["batch"]
     assert got == Batch(Row(1, [2])) and type(got.row) is Row and got.scale == 10
-    with pytest.raises(TypeError, match="neither a named tuple nor a dataclass"):
+    with pytest.raises(TypeError, match="travels as it is"):
         treecomm.register(dict)
 
 
@@ -269,7 +266,7 @@ def test_other_objects_pass_through_but_cannot_travel(comm):
         ({Unpicklable()}, "set"),
         (np.dtype([("a", "i4")]), "VoidDType"),
         (enum.IntEnum("Kind", "A").A, "Kind"),
-        (np.array(["text"]), "numpy.ndarray of <U4"),
+        (np.zeros(1, [("a", "i4")]), "numpy.ndarray of ["),
     ]:
         assert comm.dispatch({"x": iota(2), "other": [value]})[0]["other"][0] is value
         with refused(comm, "rank 1", '["other"][0]', name):
@@ -283,11 +280,10 @@ def test_what_cannot_be_a_tree_fails_on_every_rank(comm):
             raise OSError("unreadable")
 
     for value, words in [
-        ({(1, 2): 0}, "a key is a str or an int of 64 bits, not (1, 2)"),
-        ({True: 0}, "not True of type bool"),
+        ({(1, print): 0}, "a key must be a plain value, not (1, <built-in function print>)"),
         (Broken(a=1), "OSError: unreadable"),
         (iota(2).to_sparse(), "only dense tensors"),
-        (torch.empty(2, dtype=torch.float8_e4m3fnuz), "no dtype like torch.float8_e4m3fnuz"),
+        (torch.empty(2, dtype=torch.bits8), "no dtype like torch.bits8"),
         (torch.empty(2, device="meta"), "has no elements"),
         (np.ma.masked_array([1]), "mask"),
     ]:

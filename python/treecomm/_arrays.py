@@ -23,6 +23,10 @@ _DTYPES = {
     "f64": "float64",
     "complex64": "complex64",
     "complex128": "complex128",
+    "f8e4m3fnuz": "float8_e4m3fnuz",
+    "f8e5m2fnuz": "float8_e5m2fnuz",
+    "f8e8m0fnu": "float8_e8m0fnu",
+    "f4e2m1fnx2": "float4_e2m1fn_x2",
 }
 _LONG_NAMES = list(_DTYPES.values())
 _NUMBERS = {name: number for number, names in enumerate(_DTYPES.items()) for name in names}
@@ -60,7 +64,7 @@ class Spec:
         return f"Spec({self.dtype!r}, {self.shape})"
 
 
-def _instance_of(value: Any, module: str, cls: str) -> bool:
+def instance_of(value: Any, module: str, cls: str) -> bool:
     """Without importing the module."""
     return isinstance(value, getattr(sys.modules.get(module), cls, ()))
 
@@ -68,9 +72,9 @@ def _instance_of(value: Any, module: str, cls: str) -> bool:
 def _plain_tensor(tensor: Any) -> Any:
     import torch
 
-    if _instance_of(tensor, "torch.distributed._functional_collectives", "AsyncCollectiveTensor"):
+    if instance_of(tensor, "torch.distributed._functional_collectives", "AsyncCollectiveTensor"):
         return _plain_tensor(tensor.wait())
-    if _instance_of(tensor, "torch.distributed.tensor", "DTensor"):
+    if instance_of(tensor, "torch.distributed.tensor", "DTensor"):
         raise _refuse("a DTensor is no leaf; use to_local(), or treecomm.torch.redistribute")
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise _refuse(f"a {type_name(tensor)} does not keep its elements as a plain tensor does")
@@ -83,18 +87,18 @@ def as_leaf(value: Any, in_place: bool) -> tuple[Any, int] | None:
     It is an exact Tensor, ndarray or float, or else a spec's dtype number and shape.
     """
     if isinstance(value, Spec):
-        is_numpy = isinstance(value.dtype, type) or _instance_of(value.dtype, "numpy", "dtype")
+        is_numpy = isinstance(value.dtype, type) or instance_of(value.dtype, "numpy", "dtype")
         return (_number_of(value.dtype), value.shape), _NUMPY if is_numpy else _UNTAGGED
-    if _instance_of(value, "torch", "Tensor"):
+    if instance_of(value, "torch", "Tensor"):
         exact = type(value) in (sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter)
         return value if exact else _plain_tensor(value), _UNTAGGED
-    if _instance_of(value, "numpy.ma", "MaskedArray"):
+    if instance_of(value, "numpy.ma", "MaskedArray"):
         raise _refuse("a masked array would lose its mask; pass its data and its mask")
-    if _instance_of(value, "numpy", "ndarray"):
+    if instance_of(value, "numpy", "ndarray"):
         if number_of_numpy_dtype(value.dtype) is None:
             return None
         return sys.modules["numpy"].asarray(value), _NUMPY
-    if _instance_of(value, "numpy", "generic") and number_of_numpy_dtype(value.dtype) is not None:
+    if instance_of(value, "numpy", "generic") and number_of_numpy_dtype(value.dtype) is not None:
         if isinstance(value, float):  # It meets plain floats on other ranks.
             return float(value), _NUMPY_SCALAR
         array = sys.modules["numpy"].asarray(value)
@@ -106,18 +110,18 @@ def as_leaf(value: Any, in_place: bool) -> tuple[Any, int] | None:
 def as_numpy_scalar(value: Any) -> Any:
     if isinstance(value, float):
         return importlib.import_module("numpy").float64(value)
-    return value[()] if _instance_of(value, "numpy", "ndarray") and value.ndim == 0 else value
+    return value[()] if instance_of(value, "numpy", "ndarray") and value.ndim == 0 else value
 
 
 def type_name(value: Any) -> str:
     cls = type(value)
     name = f"{cls.__module__}.{cls.__qualname__}".removeprefix("builtins.")
-    return f"{name} of {value.dtype}" if _instance_of(value, "numpy", "ndarray") else name
+    return f"{name} of {value.dtype}" if instance_of(value, "numpy", "ndarray") else name
 
 
 def viewable_copy(array: Any, in_place: bool) -> Any:
     """Of an array whose memory does not hold its values as treecomm reads them."""
-    is_torch = _instance_of(array, "torch", "Tensor")
+    is_torch = instance_of(array, "torch", "Tensor")
     if in_place:
         what = (
             "conjugated or negated view" if is_torch else "byte-swapped or unevenly strided array"
@@ -145,8 +149,26 @@ def describe_tensor(tensor: Any) -> tuple[int, Any, Any, int | None, int]:
     if device.type not in ("cpu", "cuda", "meta"):
         raise _refuse(f"the tensor is on {device}, and must be in host or CUDA memory")
     address = None if device.type == "meta" else tensor.data_ptr()
+    if address and tensor.numel():
+        steps = zip(tensor.shape, tensor.stride(), strict=True)
+        last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in steps)
+        needed, held = (last + 1) * tensor.itemsize, tensor.untyped_storage().nbytes()
+        if needed > held:
+            raise _refuse(f"the tensor needs {needed} bytes, but its storage was shrunk to {held}")
     gpu = device.index if device.type == "cuda" else -1
     return _number_of(tensor.dtype), tensor.shape, tensor.stride(), address, gpu
+
+
+def plain_and_negated() -> list[tuple[Any, int, int]] | None:
+    """For native/torch_peek.cc: two tensors, each with its TensorImpl and its dispatch keys."""
+    import torch
+
+    try:
+        plain = torch.Tensor([0.0])
+        samples = plain, torch._neg_view(plain)
+        return [(x, x._cdata, torch._C._dispatch_keys(x).raw_repr()) for x in samples]
+    except (AttributeError, RuntimeError):  # These names are private.
+        return None
 
 
 def tensor_from_capsule(capsule: Any, dtype: int) -> Any:

@@ -1,142 +1,87 @@
-"""Gradients through the operations that have them. docs/gradients.md gives the rules.
+"""Gradients through the operations that always have them. docs/gradients.md gives the rules.
 
 A communicator hands a call over to the function of the same name here when a leaf requires grad, or
-when this rank has nothing in a place where another's leaf may. That runs the operation, and ties
-all results to the inputs with one node of the graph. The node's rule moves every gradient at once,
-with zeros for unused results, so that ranks which use different results still make the same calls.
+when this rank has nothing in a place where another's leaf may.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch.autograd.function import once_differentiable
 
 import treecomm
 from treecomm import Communicator, Layout, Partial, Replicate, SequenceSplit, Shard
 
 from . import _core
-from ._paths import Path, Prefix, leaf_at, nest
+from ._graph import Call, Tensors, by_path, from_rank_order, on, rows_of
+from ._paths import Path, Prefix, nest
 from ._types import Layouts, Timeout, Tree
-
-Tensors = dict[Path, torch.Tensor]
-# From the results' gradients, and the inputs that were saved, to the inputs' gradients.
-Rule = Callable[[Tensors, Tensors], Tensors]
-
-
-class _Node(torch.autograd.Function):  # type: ignore[misc]
-    @staticmethod
-    def forward(
-        ctx: Any, rule: Rule, results: Tensors, saved: list[Path], *inputs: torch.Tensor
-    ) -> tuple[torch.Tensor, ...]:
-        by_path = dict(zip(results, inputs, strict=True))
-        ctx.rule, ctx.saved_paths = rule, saved
-        ctx.forms = {path: (x.shape, x.dtype, x.device) for path, x in by_path.items()}
-        ctx.save_for_backward(*(by_path[path] for path in saved))
-        return tuple(x.detach() for x in results.values())
-
-    @staticmethod
-    @once_differentiable  # type: ignore[untyped-decorator]
-    def backward(ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        incoming = dict(zip(ctx.forms, grads, strict=True))
-        moved = ctx.rule(incoming, dict(zip(ctx.saved_paths, ctx.saved_tensors, strict=True)))
-        # Autograd takes a new view for memory of its own, and would accumulate into it.
-        for path, grad in moved.items():
-            if torch._C._is_alias_of(grad, incoming[path]):
-                moved[path] = grad.clone()
-        # A placeholder need not have its leaf's shape or dtype, and a GPU communicator takes host
-        # tensors too.
-        fitted = (
-            moved[path].reshape(shape).to(device)
-            if path in moved and shape.numel()
-            else torch.zeros(shape, dtype=dtype, device=device)
-            for path, (shape, dtype, device) in ctx.forms.items()
-        )
-        return None, None, None, *fitted
-
-
-class _Call:
-    """A finished call on `Tracked(tree)`, and the leaves of it that gradients flow through."""
-
-    def __init__(self, tree: Tree, result: Tree) -> None:
-        given = _by_path(tree)
-        leaves, self._structure = _core.flatten(result)
-        self._leaves = dict(zip(self._structure.paths(), leaves, strict=True))
-        self.inputs: Tensors = {}
-        for path, leaf in self._leaves.items():
-            if isinstance(leaf, torch.Tensor) and leaf.requires_grad:
-                mine = given.get(path)
-                if not isinstance(mine, torch.Tensor) or not mine.requires_grad:
-                    # Only other ranks' do. This keeps the node in this rank's graph too.
-                    mine = torch.empty(0, requires_grad=True)
-                self.inputs[path] = mine
-
-    def pass_through(self, path: Path) -> None:
-        self._leaves[path] = self.inputs.pop(path)
-
-    def attach(self, rule: Rule, save: Iterable[Path] = ()) -> Tree:
-        if self.inputs:
-            results = {path: self._leaves[path] for path in self.inputs}
-            tied = _Node.apply(rule, results, list(save), *self.inputs.values())
-            self._leaves.update(zip(results, tied, strict=True))
-        return self._structure.unflatten(list(self._leaves.values()))
-
-
-def _by_path(tree: Tree) -> dict[Path, Any]:
-    leaves, structure = _core.flatten(tree)
-    return dict(zip(structure.paths(), leaves, strict=True))
-
-
-def _on(operation: Callable[..., Tree], leaves: dict[Path, Any], *args: Any, **kwargs: Any) -> Any:
-    """An operation on leaves by path."""
-    result = operation(nest(leaves), *args, **kwargs)
-    return {path: leaf_at(result, path) for path in leaves}
 
 
 def _line(comm: Communicator, placement: Shard | Partial) -> Layout:
     return Layout(treecomm.Mesh(list(range(comm.size))), [placement])
 
 
-def _rows(tensor: torch.Tensor, dim: int, ranges: list[range]) -> torch.Tensor:
-    parts = [tensor.narrow(dim, rows.start, len(rows)) for rows in ranges or [range(0)]]
-    return parts[0] if len(parts) == 1 else torch.cat(parts, dim)
-
-
 def dispatch(
-    comm: Communicator, tree: Tree, *, check: bool, timeout: Timeout, **options: Any
+    comm: Communicator, tree: Tree, *, lists: Any, check: bool, timeout: Timeout, **options: Any
 ) -> tuple[Tree, SequenceSplit]:
+    options |= {"lists": lists or "tree"}  # Any warning has been given.
     local, split = comm.dispatch(_core.Tracked(tree), check=check, timeout=timeout, **options)
 
     def rule(grads: Tensors, saved: Tensors) -> Tensors:
-        return dict(_on(comm.undispatch, grads, split, check=check, timeout=timeout))
+        return dict(on(comm.undispatch, grads, split, check=check, timeout=timeout))
 
-    return _Call(tree, local).attach(rule), split
+    return Call(comm, tree, local).attach(rule), split
 
 
-def undispatch(comm: Communicator, tree: Tree, *, split: SequenceSplit, **options: Any) -> Tree:
-    whole = comm.undispatch(_core.Tracked(tree), split, **options)
+def undispatch(
+    comm: Communicator, tree: Tree, *, split: SequenceSplit, lists: Any, **options: Any
+) -> Tree:
+    whole = comm.undispatch(_core.Tracked(tree), split, lists=lists or "tree", **options)
 
     def rule(grads: Tensors, saved: Tensors) -> Tensors:
         mine = split.ranges(comm.rank)
-        return {path: _rows(grad, split.dim, mine) for path, grad in grads.items()}
+        return {path: rows_of(grad, split.dim, mine) for path, grad in grads.items()}
 
-    return _Call(tree, whole).attach(rule)
+    return Call(comm, tree, whole).attach(rule)
+
+
+def _own_part(whole: torch.Tensor, shape: torch.Size, dim: int, rows: slice) -> torch.Tensor:
+    """Those rows without their padding, and zeros for the rows that were dropped."""
+    kept = whole[(slice(None),) * (dim % whole.ndim) + (rows,)][tuple(map(slice, shape))]
+    part = whole.new_zeros(shape)
+    part[tuple(map(slice, kept.shape))] = kept
+    return part
 
 
 def all_gather_concat(
-    comm: Communicator, tree: Tree, *, dim: int, timeout: Timeout, **options: Any
+    comm: Communicator, tree: Tree, *, dim: int, lists: Any, timeout: Timeout, **options: Any
 ) -> Tree:
-    call = _Call(tree, comm.all_gather_concat(_core.Tracked(tree), dim, timeout=timeout, **options))
+    options |= {"lists": lists or "tree", "timeout": timeout}
+    call = Call(comm, tree, comm.all_gather_concat(_core.Tracked(tree), dim, **options))
+    shapes = {path: x.shape for path, x in call.inputs.items()}
     # 0-d tensors were stacked, and shape [0] stood for nothing, whatever the dim.
-    rows = {p: x.shape[dim] if x.ndim > 1 else x.numel() for p, x in call.inputs.items()}
+    rows = {p: shape[dim] if len(shape) > 1 else shape.numel() for p, shape in shapes.items()}
+    interleaves = options["order"] == "interleaved"
+    rearranges = interleaves or options["length"] is not None or options["pad"] is not None
 
     def rule(grads: Tensors, saved: Tensors) -> Tensors:
-        sizes = _on(comm.all_gather_concat, rows, timeout=timeout)
-        dst = {p: _line(comm, Shard(dim if g.ndim > 1 else 0, sizes[p])) for p, g in grads.items()}
-        return dict(_on(comm.reshard, grads, _line(comm, Partial()), nest(dst), timeout=timeout))
+        sizes = on(comm.all_gather_concat, rows, timeout=timeout)
+        dims = {path: dim if grad.ndim > 1 else 0 for path, grad in grads.items()}
+        if not rearranges:
+            dst = nest({path: _line(comm, Shard(dims[path], sizes[path])) for path in grads})
+            return dict(on(comm.reshard, grads, _line(comm, Partial()), dst, timeout=timeout))
+        parts = {}
+        for path, whole in on(comm.all_reduce, grads, timeout=timeout).items():
+            start = sum(sizes[path][: comm.rank])
+            mine = slice(comm.rank, None, comm.size) if interleaves else slice(start, None)
+            if not shapes[path]:
+                parts[path] = whole[start].clone()
+            elif shapes[path].numel():
+                parts[path] = _own_part(whole, shapes[path], dims[path], mine)
+        return parts
 
     return call.attach(rule)
 
@@ -159,7 +104,7 @@ def seq_to_heads(
     result = comm.seq_to_heads(
         _core.Tracked(tree), split, head_dim, groups, check=check, timeout=timeout, **options
     )
-    call = _Call(tree, result)
+    call = Call(comm, tree, result)
     heads = {path: x.shape[head_dim] for path, x in call.inputs.items()}
     if not check:  # The way back knows the other ranks' counts only if all are equal.
         arrays = [x for x in _core.flatten(tree)[0] if getattr(x, "ndim", 0)]
@@ -167,7 +112,7 @@ def seq_to_heads(
         check = not all(_dealt_evenly(count, groups, comm.size) for count in heads.values())
 
     def rule(grads: Tensors, saved: Tensors) -> Tensors:
-        joined: Tensors = _on(
+        joined: Tensors = on(
             comm.heads_to_seq, grads, split, head_dim, check=check, timeout=timeout
         )
         for path, grad in joined.items():
@@ -177,18 +122,6 @@ def seq_to_heads(
         return joined
 
     return call.attach(rule)
-
-
-def _from_rank_order(split: SequenceSplit) -> list[range]:
-    """Where the sequence's rows are, in its order, when the ranks' parts lie end to end."""
-    places, start = [], 0
-    for rank in range(len(split.sizes)):
-        for rows in split.ranges(rank):
-            places.append((rows.start, start, start + len(rows)))
-            start += len(rows)
-    if places == sorted(places):
-        return [range(split.length)]
-    return [range(first, end) for _, first, end in sorted(places)]
 
 
 def heads_to_seq(
@@ -205,24 +138,24 @@ def heads_to_seq(
     result = comm.heads_to_seq(
         _core.Tracked(tree), split, head_dim, heads=heads, check=check, timeout=timeout, **options
     )
-    call = _Call(tree, result)
+    call = Call(comm, tree, result)
     mine = {path: x.shape[head_dim] for path, x in call.inputs.items()}
     declared = list(heads) if heads else None
 
     def rule(grads: Tensors, saved: Tensors) -> Tensors:
         if check and not declared:
-            counts = _on(comm.all_gather_concat, mine, timeout=timeout)
+            counts = on(comm.all_gather_concat, mine, timeout=timeout)
         else:
             counts = {path: declared or [count] * comm.size for path, count in mine.items()}
         if all(min(each) == max(each) > 0 for each in counts.values()):
             even = {"groups": comm.size, "check": check, "timeout": timeout}
-            return dict(_on(comm.seq_to_heads, grads, split, head_dim, **even))
+            return dict(on(comm.seq_to_heads, grads, split, head_dim, **even))
         # No count of groups need give these shares.
         src = _line(comm, Shard(split.dim, split.sizes))
         dst = {path: _line(comm, Shard(head_dim, each)) for path, each in counts.items()}
-        moved = _on(comm.reshard, grads, src, nest(dst), timeout=timeout)
-        order = _from_rank_order(split)
-        return {path: _rows(grad, split.dim, order) for path, grad in moved.items()}
+        moved = on(comm.reshard, grads, src, nest(dst), timeout=timeout)
+        order = from_rank_order(split)
+        return {path: rows_of(grad, split.dim, order) for path, grad in moved.items()}
 
     return call.attach(rule)
 
@@ -273,9 +206,9 @@ def _shares_of_extremes(
     summed = nest({path: _replace_partials(src[path], Partial()) for path in parts})
     nothing = dict.fromkeys(parts)
     mine = {path: x for path, x in parts.items() if comm.rank in src[path].mesh}
-    best = _on(comm.reshard, nothing | mine, terms, whole, timeout=timeout)
+    best = on(comm.reshard, nothing | mine, terms, whole, timeout=timeout)
     gave = {path: (x == best[path]).int() for path, x in mine.items()}
-    ties = _on(comm.reshard, nothing | gave, summed, whole, timeout=timeout)
+    ties = on(comm.reshard, nothing | gave, summed, whole, timeout=timeout)
     return {path: gave[path].to(x.dtype) / ties[path] for path, x in mine.items()}
 
 
@@ -301,7 +234,7 @@ def reshard(
         timeout=timeout,
         **options,
     )
-    call = _Call(tree, result)
+    call = Call(comm, tree, result)
     sources: dict[Path, Layout] = {}
     targets: dict[Path, Layout] = {}
     for path in list(call.inputs):
@@ -312,11 +245,11 @@ def reshard(
             sources[path], targets[path] = source, target
     shapes = None
     if global_shapes is not None:
-        declared = _by_path(global_shapes)
+        declared = by_path(global_shapes)
         shapes = nest({p: treecomm.Spec(declared[p].dtype, declared[p].shape) for p in sources})
 
     def rule(grads: Tensors, saved: Tensors) -> Tensors:
-        moved: Tensors = _on(
+        moved: Tensors = on(
             comm.reshard,
             grads,
             nest({path: _replace_partials(x, Partial()) for path, x in targets.items()}),

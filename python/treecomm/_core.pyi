@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from os import PathLike
-from typing import Any, Literal, SupportsFloat, overload
+from typing import Any, Literal, overload
 
 from ._placements import Partial, Replicate, Shard
 from ._reports import Stats
@@ -47,6 +47,8 @@ class SequenceSplit:
     def __init__(self, sizes: Iterable[int], dim: int = 0) -> None: ...
     @staticmethod
     def balanced(length: int, ranks: int, dim: int = 0) -> SequenceSplit: ...
+    @staticmethod
+    def interleaved(length: int, ranks: int, dim: int = 0) -> SequenceSplit: ...
     @staticmethod
     def zigzag(length: int, ranks: int, dim: int = 0) -> SequenceSplit: ...
     @property
@@ -92,6 +94,9 @@ class Communicator:
     def stats(self) -> Stats: ...
     def history(self) -> str: ...
     def abort(self, reason: str = "abort was called") -> None: ...
+    def _latest_collective(self) -> int: ...
+    def _latest_sent(self, dst: int) -> int: ...
+    def _latest_received(self, src: int) -> int: ...
     def release_memory(self) -> None: ...
     def broadcast(
         self,
@@ -101,6 +106,7 @@ class Communicator:
         out: Tree = None,
         copy: bool = False,
         check: bool = True,
+        grad: bool | None = None,
         timeout: Timeout = None,
         async_op: bool = False,
     ) -> Tree: ...
@@ -108,14 +114,16 @@ class Communicator:
         self,
         tree: Tree,
         op: Tree = "sum",
-        weight: SupportsFloat | None = None,
+        weight: Tree = None,
         missing: Literal["error", "skip"] = "error",
         *,
+        default_op: str | None = None,
         deterministic: bool = False,
         fast_halves: bool = False,
         any_order: bool = False,
         out: Tree = None,
         check: bool = True,
+        grad: bool | None = None,
         timeout: Timeout = None,
         async_op: bool = False,
     ) -> Tree: ...
@@ -123,10 +131,11 @@ class Communicator:
         self,
         tree: Tree,
         op: Tree = "sum",
-        weight: SupportsFloat | None = None,
+        weight: Tree = None,
         missing: Literal["error", "skip"] = "error",
         root: int = 0,
         *,
+        default_op: str | None = None,
         deterministic: bool = False,
         fast_halves: bool = False,
         any_order: bool = False,
@@ -143,6 +152,7 @@ class Communicator:
         out: Sequence[Tree] | None = None,
         copy: bool = False,
         check: bool = True,
+        grad: bool | None = None,
         timeout: Timeout = None,
         async_op: Literal[False] = False,
     ) -> list[Tree]: ...
@@ -154,6 +164,7 @@ class Communicator:
         out: Sequence[Tree] | None = None,
         copy: bool = False,
         check: bool = True,
+        grad: bool | None = None,
         timeout: Timeout = None,
         async_op: Literal[True],
     ) -> Work: ...
@@ -184,6 +195,10 @@ class Communicator:
         tree: Tree,
         dim: int = 0,
         *,
+        lists: Literal["tree", "rows"] | None = None,
+        order: Literal["rank", "interleaved"] | None = None,
+        length: int | None = None,
+        pad: Tree = None,
         out: Tree = None,
         copy: bool = False,
         timeout: Timeout = None,
@@ -196,6 +211,7 @@ class Communicator:
         *,
         out: Sequence[Tree] | None = None,
         copy: bool = False,
+        grad: bool | None = None,
         timeout: Timeout = None,
         async_op: Literal[False] = False,
     ) -> list[Tree]: ...
@@ -206,6 +222,7 @@ class Communicator:
         *,
         out: Sequence[Tree] | None = None,
         copy: bool = False,
+        grad: bool | None = None,
         timeout: Timeout = None,
         async_op: Literal[True],
     ) -> Work: ...
@@ -228,6 +245,7 @@ class Communicator:
         *,
         out: Tree = None,
         copy: bool = False,
+        grad: bool | None = None,
         timeout: Timeout = None,
         async_op: bool = False,
     ) -> Tree: ...
@@ -239,7 +257,8 @@ class Communicator:
         *,
         split: SequenceSplit | None = None,
         sizes: Sequence[int] | None = None,
-        order: Literal["balanced", "zigzag"] = "balanced",
+        order: Literal["balanced", "zigzag", "interleaved"] = "balanced",
+        lists: Literal["tree", "rows"] | None = None,
         out: Tree = None,
         copy: bool = False,
         check: bool = True,
@@ -254,7 +273,8 @@ class Communicator:
         *,
         split: SequenceSplit | None = None,
         sizes: Sequence[int] | None = None,
-        order: Literal["balanced", "zigzag"] = "balanced",
+        order: Literal["balanced", "zigzag", "interleaved"] = "balanced",
+        lists: Literal["tree", "rows"] | None = None,
         out: Tree = None,
         copy: bool = False,
         check: bool = True,
@@ -270,9 +290,11 @@ class Communicator:
         *,
         split: SequenceSplit | None = None,
         sizes: Sequence[int] | None = None,
-        order: Literal["balanced", "zigzag"] = "balanced",
+        order: Literal["balanced", "zigzag", "interleaved"] = "balanced",
+        lists: Literal["tree", "rows"] | None = None,
         out: Tree = None,
         copy: bool = False,
+        grad: bool | None = None,
         timeout: Timeout = None,
         async_op: Literal[False] = False,
     ) -> tuple[Tree, SequenceSplit]: ...
@@ -285,9 +307,11 @@ class Communicator:
         *,
         split: SequenceSplit | None = None,
         sizes: Sequence[int] | None = None,
-        order: Literal["balanced", "zigzag"] = "balanced",
+        order: Literal["balanced", "zigzag", "interleaved"] = "balanced",
+        lists: Literal["tree", "rows"] | None = None,
         out: Tree = None,
         copy: bool = False,
+        grad: bool | None = None,
         timeout: Timeout = None,
         async_op: Literal[True],
     ) -> Work: ...
@@ -296,6 +320,7 @@ class Communicator:
         tree: Tree,
         split: SequenceSplit,
         *,
+        lists: Literal["tree", "rows"] | None = None,
         out: Tree = None,
         copy: bool = False,
         check: bool = True,
@@ -400,30 +425,34 @@ class Communicator:
         out: Tree = None,
         copy: bool = False,
         check: bool = True,
+        grad: bool | None = None,
         timeout: Timeout = None,
     ) -> Prepared: ...
     def prepare_all_reduce(
         self,
         tree: Tree,
         op: Tree = "sum",
-        weight: SupportsFloat | None = None,
+        weight: Tree = None,
         missing: Literal["error", "skip"] = "error",
         *,
+        default_op: str | None = None,
         deterministic: bool = False,
         fast_halves: bool = False,
         any_order: bool = False,
         out: Tree = None,
         check: bool = True,
+        grad: bool | None = None,
         timeout: Timeout = None,
     ) -> Prepared: ...
     def prepare_reduce(
         self,
         tree: Tree,
         op: Tree = "sum",
-        weight: SupportsFloat | None = None,
+        weight: Tree = None,
         missing: Literal["error", "skip"] = "error",
         root: int = 0,
         *,
+        default_op: str | None = None,
         deterministic: bool = False,
         fast_halves: bool = False,
         any_order: bool = False,
@@ -438,6 +467,7 @@ class Communicator:
         out: Sequence[Tree] | None = None,
         copy: bool = False,
         check: bool = True,
+        grad: bool | None = None,
         timeout: Timeout = None,
     ) -> Prepared: ...
     def prepare_gather(
@@ -454,6 +484,10 @@ class Communicator:
         tree: Tree,
         dim: int = 0,
         *,
+        lists: Literal["tree", "rows"] | None = None,
+        order: Literal["rank", "interleaved"] | None = None,
+        length: int | None = None,
+        pad: Tree = None,
         out: Tree = None,
         copy: bool = False,
         timeout: Timeout = None,
@@ -464,6 +498,7 @@ class Communicator:
         *,
         out: Sequence[Tree] | None = None,
         copy: bool = False,
+        grad: bool | None = None,
         timeout: Timeout = None,
     ) -> Prepared: ...
     def prepare_send_recv(
@@ -474,6 +509,7 @@ class Communicator:
         *,
         out: Tree = None,
         copy: bool = False,
+        grad: bool | None = None,
         timeout: Timeout = None,
     ) -> Prepared: ...
     def prepare_scatter(
@@ -484,9 +520,11 @@ class Communicator:
         *,
         split: SequenceSplit | None = None,
         sizes: Sequence[int] | None = None,
-        order: Literal["balanced", "zigzag"] = "balanced",
+        order: Literal["balanced", "zigzag", "interleaved"] = "balanced",
+        lists: Literal["tree", "rows"] | None = None,
         out: Tree = None,
         copy: bool = False,
+        grad: bool | None = None,
         timeout: Timeout = None,
     ) -> Prepared: ...
     def prepare_undispatch(
@@ -494,6 +532,7 @@ class Communicator:
         tree: Tree,
         split: SequenceSplit,
         *,
+        lists: Literal["tree", "rows"] | None = None,
         out: Tree = None,
         copy: bool = False,
         check: bool = True,
@@ -560,8 +599,17 @@ class Options:
 
 def flatten(tree: Tree) -> tuple[list[Any], Structure]: ...
 def explain(
-    tree: Tree, src: Layouts, dst: Layouts, ranks: int, options: Options
+    tree: Tree,
+    operands: list[bytes],
+    src: Layouts,
+    dst: Layouts,
+    ranks: int,
+    gpus_per_node: int,
+    options: Options,
 ) -> tuple[Any, ...]: ...
+def explain_command(arguments: list[bytes]) -> str: ...
+def parse_bytes(text: str) -> int: ...
+def set_backward_of(call: int) -> int: ...
 def simulate(
     ranks: int,
     run: Callable[[Communicator], str | None],

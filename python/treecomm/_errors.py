@@ -1,4 +1,7 @@
-"""The exceptions that treecomm raises."""
+"""The exceptions that treecomm raises, and its warnings."""
+
+import sys
+import warnings
 
 
 class Error(RuntimeError):
@@ -28,3 +31,11 @@ def make_error(message: str, code: str) -> Error:
 def describe(error: BaseException) -> str:
     """For the message that other ranks get."""
     return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+
+
+def warn(message: str) -> None:
+    """At the program's own line, for which Python's default filter shows it once."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("treecomm."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(f"treecomm: {message}", stacklevel=level)

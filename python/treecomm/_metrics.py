@@ -18,9 +18,11 @@ def dist_sync_fn(tensor: torch.Tensor, group: Any = None) -> list[torch.Tensor]:
     It is one call for each state. `sync_metrics` takes one for all.
     """
     comm = from_torch(group)
-    parts = [part.to(tensor.device) for part in comm.all_gather(tensor)]
+    parts = [part.to(tensor.device) for part in comm.all_gather(tensor, grad=False)]
     parts[comm.rank] = tensor  # Its gradient flows, as with torchmetrics' own function.
-    return parts
+    # A rank with an empty list passes floats of shape [0], which would change the others' dtype.
+    dtype = next((part.dtype for part in parts if part.shape != (0,)), tensor.dtype)
+    return [part.to(dtype) if part.shape == (0,) else part for part in parts]
 
 
 def _reductions(metric: Any) -> dict[str, Any]:
@@ -61,7 +63,7 @@ def _gather(comm: _core.Communicator, metrics: dict[str, Any], timeout: Timeout)
         mine: Any = {name: [m._update_count, _states(m)] for name, m in metrics.items()}
     except Exception as error:
         mine = _core.Refusal(describe(error))
-    everyone: list[Any] = comm.all_gather(mine, timeout=timeout)
+    everyone: list[Any] = comm.all_gather(mine, grad=False, timeout=timeout)
     names = [{(name, key) for name in tree for key in tree[name][1]} for tree in everyone]
     for rank, theirs in enumerate(names):
         if odd := theirs ^ names[0]:
@@ -83,10 +85,14 @@ def sync_metrics(
     """
     from torchmetrics import Metric, MetricCollection
 
-    modules = dict(metric.named_modules())
-    for module in modules.values():
-        if isinstance(module, MetricCollection):
-            module.values(copy_state=False)  # Brings the members of compute groups up to date.
+    try:
+        modules = dict(metric.named_modules())
+        collections = [x for x in modules.values() if isinstance(x, MetricCollection)]
+        for collection in collections:
+            collection.values(copy_state=False)  # Brings the members of compute groups up to date.
+    except Exception as error:
+        (comm or from_torch()).all_gather(_core.Refusal(describe(error)), timeout=timeout)
+        raise
     metrics = {name: module for name, module in modules.items() if isinstance(module, Metric)}
     if comm is None:
         groups = {module.process_group for module in metrics.values()}
@@ -96,6 +102,10 @@ def sync_metrics(
     everyone = _gather(comm, metrics, timeout)
 
     with contextlib.ExitStack() as restore:
+        # Each rank finds compute groups from its own first batch, so they may not hold for all.
+        for collection in collections:
+            restore.callback(collection.__dict__.update, _groups=collection._groups)
+            collection.__dict__["_groups"] = {}
         for name, module in metrics.items():
             device = torch.device("cpu") if module.compute_on_cpu else module.device
             synced = {

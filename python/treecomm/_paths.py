@@ -6,18 +6,24 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from ._errors import make_error
 from ._types import Tree
 
-Path = tuple[str | int, ...]
+Path = tuple[Any, ...]
 
+# As in core/base/limits.h.
 _MAX_DEPTH = 128
+_MAX_LEAVES = 1_000_000
+_MAX_NODES = 4_000_000
+# A tree of options that is larger than this is measured before a walk goes on.
+_USUAL_NODES = 20_000
 
 
 def nest(leaves: Mapping[Path, Any]) -> Tree:
     """Nested dicts with these leaves, so that an operation's errors name them as the caller did."""
     if () in leaves:
         return leaves[()]
-    root: dict[str | int, Any] = {}
+    root: dict[Any, Any] = {}
     for path, leaf in leaves.items():
         node = root
         for key in path[:-1]:
@@ -49,14 +55,41 @@ def _children(node: Tree) -> Mapping[Any, Tree] | None:
     return None
 
 
+def check_size(tree: Tree) -> None:
+    """Refuses a tree of options that is past a limit, in time that follows its memory."""
+    known: dict[int, tuple[Tree, int, int]] = {}
+
+    def count(node: Tree, depth: int) -> tuple[int, int]:
+        if id(node) not in known:
+            if (children := _children(node)) is None:
+                return 1, 1
+            if depth >= _MAX_DEPTH:
+                raise past(f"{_MAX_DEPTH} levels of depth")
+            counts = [count(child, depth + 1) for child in children.values()]
+            known[id(node)] = node, sum(c[0] for c in counts), 1 + sum(c[1] for c in counts)
+        return known[id(node)][1:]
+
+    def past(limit: str) -> Exception:
+        return make_error(f"an option is past the limit of {limit}", "RESOURCE_EXHAUSTED")
+
+    leaves, nodes = count(tree, 0)
+    if leaves > _MAX_LEAVES:
+        raise past(f"{_MAX_LEAVES} leaves")
+    if nodes > _MAX_NODES:
+        raise past(f"{_MAX_NODES} leaves and containers")
+
+
 class Prefix:
     """One value for a whole tree, or a tree of values for its subtrees."""
 
     def __init__(self, tree: Tree, is_value: Callable[[Any], bool] = lambda node: False) -> None:
         self.values: dict[Path, Any] = {}
         pending: list[tuple[Path, Tree]] = [((), tree)]
+        visited = 0
         while pending:
             path, node = pending.pop()
+            if (visited := visited + 1) == _USUAL_NODES:
+                check_size(tree)
             # A tree that contains itself ends here too, in a value that its user refuses.
             children = None if is_value(node) or len(path) > _MAX_DEPTH else _children(node)
             if children is None:

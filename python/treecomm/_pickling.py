@@ -16,12 +16,17 @@ def _reduce_mesh(mesh: Mesh) -> tuple[Any, tuple[Any, ...]]:
 def _reduce_split(split: SequenceSplit) -> tuple[Any, tuple[Any, ...]]:
     if split == SequenceSplit(split.sizes, split.dim):
         return SequenceSplit, (split.sizes, split.dim)
-    return zigzag, (split.length, len(split.sizes), split.dim)
+    arguments = split.length, len(split.sizes), split.dim
+    return zigzag if split == zigzag(*arguments) else interleaved, arguments
 
 
 def zigzag(length: int, ranks: int, dim: int) -> SequenceSplit:
     """Pickles name this, since they cannot name a native static method."""
     return SequenceSplit.zigzag(length, ranks, dim)
+
+
+def interleaved(length: int, ranks: int, dim: int) -> SequenceSplit:
+    return SequenceSplit.interleaved(length, ranks, dim)
 
 
 copyreg.pickle(Mesh, _reduce_mesh)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from ._errors import make_error
 
 _MAX_MESH_DIMS = 64
+_MAX_MESH_RANKS = 1 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +49,9 @@ def read_grid(nested: Any) -> tuple[list[int], list[Any]]:
             return shape, level
         if len(sizes) > 1 or not (size := sizes.pop()):
             break
+        if len(level) * size > _MAX_MESH_RANKS:
+            why = f"a mesh is past the limit of {_MAX_MESH_RANKS} ranks, or contains itself"
+            raise make_error(why, "RESOURCE_EXHAUSTED")
         shape.append(size)
         level = [entry for row in level for entry in row]
     raise make_error("a mesh is nested lists of ranks, in rows of one length", "INVALID_ARGUMENT")

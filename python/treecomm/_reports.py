@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import os
+from collections.abc import Mapping
 
 from . import _core
+from ._arrays import Spec, instance_of
+from ._errors import make_error
+from ._paths import check_size
 from ._types import Layouts, Tree
 
 
@@ -53,14 +58,44 @@ class Explanation:
         return self.report
 
 
+def _with_specs(node: Tree) -> Tree:
+    """A torch.Size stands for an f32 tensor."""
+    if instance_of(node, "torch", "Size"):
+        return Spec("f32", node)
+    if isinstance(node, Mapping):
+        return {key: _with_specs(child) for key, child in node.items()}
+    return [_with_specs(child) for child in node] if isinstance(node, list | tuple) else node
+
+
 def explain(
-    tree: Tree, src: Layouts, dst: Layouts, *, ranks: int = 0, staging_bytes: int | None = None
+    tree: Tree,
+    src: Layouts,
+    dst: Layouts,
+    *,
+    ranks: int = 0,
+    staging_bytes: int | str | None = None,
+    gpus_per_node: int = 8,
 ) -> Explanation:
     """What `reshard` would cost, in this one process and without moving data.
 
-    `tree` has the whole tensors, or a Spec of each. `src` and `dst` may also be text, such as
-    "dp=2,tp=4:S0,R". `ranks` is the communicator's size, by default just enough for the meshes.
+    `tree` has the whole tensors, or a Spec or a torch.Size of each. It may also be what the tool
+    takes, or a list of that: the path of a checkpoint, or a shape such as "32*bf16[8,128]". `src`
+    and `dst` may be text, such as "dp=2,tp=4:S0,R". `ranks` is the communicator's size, by default
+    just enough for the meshes. `python -m treecomm.explain` is the tool.
     """
-    return Explanation(
-        *_core.explain(tree, src, dst, ranks, _core.Options(None, staging_bytes, None))
-    )
+    words = tree if isinstance(tree, list | tuple) else [tree]
+    operands = []
+    if all(isinstance(word, str | os.PathLike) for word in words):
+        operands = [os.fsencode(word) for word in words]
+    else:
+        check_size(tree)
+        tree = _with_specs(tree)
+        leaves = _core.flatten(tree)[0]
+        if leaves and not any(hasattr(x, "shape") or isinstance(x, _core.Refusal) for x in leaves):
+            raise make_error("the tree has no tensor, Spec or torch.Size", "INVALID_ARGUMENT")
+    if isinstance(staging_bytes, str):
+        staging_bytes = _core.parse_bytes(staging_bytes)
+    if gpus_per_node < 1:
+        raise make_error("gpus_per_node must be at least 1", "INVALID_ARGUMENT")
+    options = _core.Options(None, staging_bytes, None)
+    return Explanation(*_core.explain(tree, operands, src, dst, ranks, gpus_per_node, options))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import dataclasses
 import datetime
+import os
 import weakref
 from typing import Any
 
@@ -71,6 +73,20 @@ class Group:
 _groups: weakref.WeakKeyDictionary[Any, Group] = weakref.WeakKeyDictionary()
 
 
+# In a forked child, its parent's groups.
+_inherited: set[Any] = set()
+
+
+def _keep_groups_for_ever() -> None:
+    """A forked child that exits would wait in their destructors, for threads that it lacks."""
+    for process_group in set(_groups) - _inherited:
+        _inherited.add(process_group)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(process_group))
+
+
+os.register_at_fork(after_in_child=_keep_groups_for_ever)
+
+
 def _raised_timeouts(process_group: Any, backends: dict[str, str]) -> dict[str, datetime.timedelta]:
     default = dist.distributed_c10d._get_default_timeout(dist.get_backend(process_group))
     raised = {}
@@ -85,6 +101,9 @@ def _raised_timeouts(process_group: Any, backends: dict[str, str]) -> dict[str, 
 
 
 def _of_process_group(process_group: Any) -> Group:
+    # A child would take its parent's place in the store, and share its connection.
+    if process_group in _inherited:
+        raise make_error("this process was forked from a rank, and is not one", "ABORTED")
     if process_group not in _groups:
         config = dist.get_backend_config(process_group)
         backends = dict(pair.split(":") for pair in config.split(","))

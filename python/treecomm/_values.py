@@ -1,7 +1,7 @@
 """Plain values that the core has no leaf for, which travel as JSON in a leaf of bytes.
 
 A value is a list of its type's name and its parts, which are values too. The names are those of the
-table below, and of enums that this process has registered. No other name is looked up or imported.
+table below, and of classes that this process has registered. No other is looked up or imported.
 """
 
 import datetime
@@ -12,12 +12,13 @@ import importlib
 import json
 import pathlib
 import re
-import sys
 import uuid
+from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from . import _containers
+from . import _registry
+from ._arrays import instance_of
 from ._errors import make_error
 
 
@@ -39,6 +40,11 @@ def _text(value: Any) -> list[str]:
     return [str(value)]
 
 
+def _in_order(members: Any) -> list[Any]:
+    """The same on every rank, so that equal keys have one encoding."""
+    return sorted(members, key=lambda member: json.dumps(_to_json(member)))
+
+
 def _numpy() -> Any:
     return importlib.import_module("numpy")
 
@@ -53,6 +59,18 @@ def _numpy_dtype_parts(dtype: Any) -> list[str]:
     if _numpy_dtype(dtype.str) != dtype or dtype.metadata:
         raise _NoPlainValueError
     return [dtype.str]
+
+
+def _numpy_type_parts(cls: Any) -> list[Any]:
+    if cls not in _numpy().sctypeDict.values():
+        raise _NoPlainValueError
+    return [_numpy().dtype(cls)]
+
+
+def _numpy_number(dtype: Any, data: bytes) -> Any:
+    if dtype.kind not in "biufc" or len(data) != dtype.itemsize:
+        raise _NoPlainValueError
+    return _numpy().frombuffer(data, dtype)[0]
 
 
 def _numpy_time(name: str) -> _Type:
@@ -94,8 +112,11 @@ _TYPES = {
         _of(bytes, lambda value: [value.hex()], bytes.fromhex),
         _of(bytearray, lambda value: [value.hex()], bytearray.fromhex),
         _of(tuple, list, lambda *parts: parts),
+        _of(list, list, lambda *parts: list(parts)),
+        _of(dict, dict.items, lambda *items: dict(items)),
+        _of(OrderedDict, OrderedDict.items, lambda *items: OrderedDict(items)),
         _of(set, list, lambda *parts: set(parts)),
-        _of(frozenset, list, lambda *parts: frozenset(parts)),
+        _of(frozenset, _in_order, lambda *parts: frozenset(parts)),
         _of(range, _fields("start", "stop", "step")),
         _of(slice, _fields("start", "stop", "step")),
         _of(type(...), _fields()),
@@ -129,6 +150,9 @@ _TYPES = {
             lambda value: [bytes.hex(value)],
             lambda text: _numpy().bytes_(bytes.fromhex(text)),
         ),
+        _Type("numpy.number", lambda value: [value.dtype, value.tobytes()], _numpy_number),
+        _Type("numpy.type", _numpy_type_parts, lambda dtype: dtype.type),
+        _Type("torch.Size", list, lambda *sizes: importlib.import_module("torch").Size(sizes)),
         _numpy_time("datetime64"),
         _numpy_time("timedelta64"),
         _Type("torch.device", _text, lambda text: importlib.import_module("torch").device(text)),
@@ -141,10 +165,18 @@ def _to_json(value: Any) -> Any:
     cls = type(value)
     if value is None or cls in (bool, str):
         return value
-    if isinstance(value, enum.Enum) and (name := _containers.registered_name(cls)):
+    if isinstance(value, enum.Enum) and (name := _registry.names.get(cls)):
         return ["enum", name, _to_json(value.value)]
-    is_dtype = isinstance(value, getattr(sys.modules.get("numpy"), "dtype", ()))
-    if (known := _TYPES.get("numpy.dtype" if is_dtype else _name_of(cls))) is None:
+    if isinstance(value, type) and value in _registry.names:
+        return ["class", _registry.names[value]]
+    known = _TYPES.get(_name_of(cls))
+    if instance_of(value, "numpy", "dtype"):
+        known = _TYPES["numpy.dtype"]
+    elif cls is type and value.__module__ == "numpy":
+        known = _TYPES["numpy.type"]
+    elif known is None and cls.__module__ == "numpy" and instance_of(value, "numpy", "generic"):
+        known = _TYPES["numpy.number"]
+    if known is None:
         raise _NoPlainValueError
     return [known.name, *map(_to_json, known.parts(value))]
 
@@ -155,9 +187,11 @@ def _from_json(node: Any) -> Any:
     if not isinstance(node, list):
         raise _NoPlainValueError
     name, *parts = node
+    if name == "class":
+        return _registry.classes[parts[0]]
     if name != "enum":
         return _TYPES[name].make(*map(_from_json, parts))
-    cls, value = _containers.registered_class(parts[0]), _from_json(parts[1])
+    cls, value = _registry.classes.get(parts[0]), _from_json(parts[1])
     return cls(value) if cls is not None and issubclass(cls, enum.Enum) else value
 
 

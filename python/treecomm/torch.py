@@ -24,6 +24,7 @@ import treecomm
 
 from . import _core
 from ._errors import describe
+from ._graph import backward_of
 from ._metrics import dist_sync_fn, sync_metrics
 from ._paths import Path, Prefix, leaf_at, name_of, nest
 from ._torch_groups import group_of
@@ -313,6 +314,7 @@ class _Redistribute(torch.autograd.Function):  # type: ignore[misc]
         tensors = dict(zip(paths, inputs, strict=True))
         results = _exchange(participants, tensors, targets)
         ctx.participants, ctx.sources = participants, {path: x._spec for path, x in tensors.items()}
+        ctx.number = participants.comm._latest_collective() if participants.comm else 0
         ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(*(results[p] for p in paths if not tensors[p].requires_grad))
         return tuple(results.values())
@@ -322,5 +324,6 @@ class _Redistribute(torch.autograd.Function):  # type: ignore[misc]
         used = {path: g for path, g in zip(ctx.sources, grads, strict=True) if g is not None}
         targets = {path: _gradient_target(ctx.sources[path], g) for path, g in used.items()}
         # Autograd takes a new DTensor for memory of its own, and would accumulate into it.
-        moved = _move(dataclasses.replace(ctx.participants, copies=True), used, targets)
+        with backward_of(ctx.number):
+            moved = _move(dataclasses.replace(ctx.participants, copies=True), used, targets)
         return None, None, None, *map(moved.get, ctx.sources)
