@@ -31,6 +31,7 @@ ENVIRONMENT = {
 
 def serve_store():
     """A store like that of torchrun's agent. By itself it would listen on every interface."""
+    import torch
     from torch.distributed import TCPStore
 
     listener = socket.create_server(("127.0.0.1", 0))
@@ -41,7 +42,14 @@ def serve_store():
         is_master=True,
         wait_for_workers=False,
         master_listen_fd=listener.detach(),
+        use_libuv=torch.__version__ >= (2, 10),  # Older ones may take no socket.
     )
+
+
+def free_address():
+    """For `treecomm.connect`."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return f"127.0.0.1:{listener.getsockname()[1]}"
 
 
 def mpiexec():
@@ -89,15 +97,9 @@ def run_all(commands):
     return output
 
 
-def launch(backend, ranks, arguments):
-    """Runs Python with these arguments on each rank, as torchrun or mpirun would.
-
-    On "shm" from_torch() has its default, and on "gloo" no shared memory.
-    """
+def job(store, backend, ranks, arguments):
+    """For `run_all`: Python with these arguments on each rank, as torchrun would start it."""
     command = [sys.executable, *map(str, arguments)]
-    if backend == "mpi":
-        return run_all([([*mpiexec(), "-n", str(ranks), *command], {})])
-    store = serve_store()
     shared = {
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": str(store.port),
@@ -105,9 +107,18 @@ def launch(backend, ranks, arguments):
         "WORLD_SIZE": str(ranks),
         "TREECOMM_SHM": "0" if backend == "gloo" else "",
     }
-    return run_all(
-        [(command, shared | {"RANK": str(r), "LOCAL_RANK": str(r)}) for r in range(ranks)]
-    )
+    return [(command, shared | {"RANK": str(r), "LOCAL_RANK": str(r)}) for r in range(ranks)]
+
+
+def launch(backend, ranks, arguments):
+    """Runs Python with these arguments on each rank, as torchrun or mpirun would.
+
+    On "shm" from_torch() has its default, and on "gloo" no shared memory.
+    """
+    if backend == "mpi":
+        return run_all([([*mpiexec(), "-n", str(ranks), sys.executable, *map(str, arguments)], {})])
+    store = serve_store()
+    return run_all(job(store, backend, ranks, arguments))
 
 
 def run(backend, ranks, fn, *args):

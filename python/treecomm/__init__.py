@@ -11,13 +11,14 @@ error. PyTorch, NumPy, MPI and CUDA are each loaded on use.
 
 from . import _pickling as _pickling
 from ._arrays import Spec
-from ._backends import from_mpi, from_torch
+from ._backends import connect, from_mpi, from_store, from_torch
 from ._containers import register
 from ._core import Communicator, Layout, Mesh, Prepared, SequenceSplit, Trace, Work
 from ._errors import Error, MismatchError
 from ._placements import Partial, Replicate, Shard
 from ._reports import Explanation, RankCost, Stats, explain
 from ._simulator import Fault, simulate
+from ._transfer import Part, Parts
 
 __all__ = [
     "Communicator",
@@ -27,7 +28,9 @@ __all__ = [
     "Layout",
     "Mesh",
     "MismatchError",
+    "Part",
     "Partial",
+    "Parts",
     "Prepared",
     "RankCost",
     "Replicate",
@@ -37,8 +40,10 @@ __all__ = [
     "Stats",
     "Trace",
     "Work",
+    "connect",
     "explain",
     "from_mpi",
+    "from_store",
     "from_torch",
     "register",
     "simulate",

@@ -1,6 +1,10 @@
 """Communicators between processes."""
 
+import functools
+import operator
 import os
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -98,6 +102,84 @@ def from_torch(
     if timeout is not None:
         comm.timeout = timeout
     return comm
+
+
+def _meet_and_open(
+    meet: Callable[[Any, Any], Any],
+    rank: int,
+    size: int,
+    device: Any,
+    options: _core.Options,
+    shared_memory: bool | None,
+) -> _core.Communicator:
+    from ._rendezvous import Deadline, Request
+
+    rank, size = operator.index(rank), operator.index(size)
+    if not 0 <= rank < size:
+        raise make_error(f"rank is {rank}, but must be from 0 to {size - 1}", "INVALID_ARGUMENT")
+    named = re.fullmatch(r"cpu|cuda(?::(\d+))?", "cpu" if device is None else str(device))
+    if named is None:
+        why = f"device is {device!r}, but must be 'cpu', 'cuda' or one such as 'cuda:1'"
+        raise make_error(why, "INVALID_ARGUMENT")
+    on_host = named[0] == "cpu"
+    shared_memory = _shares_memory(shared_memory)
+    if not on_host:
+        _plugin("nccl")  # A rank that lacks it fails before the others count on it.
+    group = meet(Request(rank, size, "cpu" if on_host else "cuda"), Deadline(options.timeout))
+    group.gpu = None if named[1] is None else int(named[1])
+    return _open(group, "gloo" if on_host else "nccl", options, shared_memory)
+
+
+def connect(
+    address: str,
+    rank: int,
+    size: int,
+    device: Any = None,
+    timeout: Timeout = None,
+    *,
+    staging_bytes: int | None = None,
+    trace: _core.Trace | None = None,
+    shared_memory: bool | None = None,
+) -> _core.Communicator:
+    """A new communicator of `size` processes, which may belong to separate jobs.
+
+    Rank 0 listens on `address`, "host:port", for as long as it keeps the communicator. Ranks may
+    come in any order, and wait for each other up to `timeout`, which is the communicator's too.
+    After a failure, survivors and newcomers call it again with the same address. It needs PyTorch,
+    and touches none of its process groups. There is no authentication or encryption.
+
+    `device` is "cpu" by default, for shared memory within a machine and Gloo between machines. With
+    "cuda" it is NCCL on the current GPU, or on the one named as in "cuda:1".
+    """
+    from ._rendezvous import meet_at
+
+    options = _core.Options(timeout, staging_bytes, trace)
+    meet = functools.partial(meet_at, address)
+    return _meet_and_open(meet, rank, size, device, options, shared_memory)
+
+
+def from_store(
+    store: Any,
+    rank: int,
+    size: int,
+    device: Any = None,
+    timeout: Timeout = None,
+    *,
+    staging_bytes: int | None = None,
+    trace: _core.Trace | None = None,
+    shared_memory: bool | None = None,
+) -> _core.Communicator:
+    """As `connect`, for ranks that already share a `torch.distributed.Store`.
+
+    One store serves any number of calls in turn. Sets of ranks that meet at the same time each need
+    a `PrefixStore` of their own.
+    """
+    from ._rendezvous import meet
+
+    options = _core.Options(timeout, staging_bytes, trace)
+    return _meet_and_open(
+        functools.partial(meet, store), rank, size, device, options, shared_memory
+    )
 
 
 def from_mpi(

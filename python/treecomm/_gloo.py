@@ -15,6 +15,11 @@ _FAILED = "failed"
 _LONGEST_PAUSE_SECONDS = 0.1
 
 
+def pause(waited: float) -> None:
+    """Between two polls of a store, after this many seconds of them."""
+    time.sleep(min(0.0002 + waited / 8, _LONGEST_PAUSE_SECONDS))
+
+
 class PollingStore(dist.Store):  # type: ignore[misc]
     """What Gloo needs of a store, with waits that poll.
 
@@ -51,7 +56,7 @@ class PollingStore(dist.Store):  # type: ignore[misc]
             if waited >= self._seconds or self.cancelled():
                 # Gloo's keys end with the rank that sets them.
                 raise TimeoutError(f"rank {re.split('[/_]', key)[-1]} has not come")
-            time.sleep(min(0.0002 + waited / 8, _LONGEST_PAUSE_SECONDS))
+            pause(waited)
         raise ConnectionAbortedError(self._store.get(_FAILED).decode())
 
 

@@ -1,4 +1,4 @@
-"""Starts a backend among the ranks of one of PyTorch's groups, through a store of their own."""
+"""Starts a backend among the ranks of a group, through a store of their own."""
 
 import functools
 import logging
@@ -20,7 +20,10 @@ _CONTROL_SECONDS = 60.0
 def _open_transport(
     group: Group, store: Any, seconds: float, shared_memory: bool
 ) -> _core.HostTransport:
-    connect = functools.partial(_gloo.connect, store)
+    # The transport and its splits keep this function, and so the server that they connect through.
+    def connect(*arguments: Any, server: Any = group.server) -> tuple[Any, Any]:
+        return _gloo.connect(store, *arguments)
+
     transport = _core.open_gloo(seconds, shared_memory, group.rank, len(group.ranks), connect)
     if transport.shared_memory_failure:
         _log.warning(

@@ -20,13 +20,14 @@ from ._errors import make_error
 
 @dataclasses.dataclass
 class Group:
-    """A ProcessGroup, or the ranks of a DeviceMesh that has no group of them all."""
+    """A ProcessGroup, the ranks of a DeviceMesh that has no group of them all, or of `connect`."""
 
     ranks: tuple[int, ...]  # The global rank of each.
     rank: int
     backends: dict[str, str]  # By device type.
     store: Any
     gpu: int | None = None  # That of init_process_group's device_id.
+    server: Any = None  # What serves the store, if that is up to treecomm in this process.
     # By backend: the group's timeout, if that was raised above PyTorch's default.
     timeouts: dict[str, datetime.timedelta] = dataclasses.field(default_factory=dict)
     # By backend: a communicator, and the options that it cannot change.
@@ -114,7 +115,7 @@ def _of_process_group(process_group: Any) -> Group:
             backends,
             dist.distributed_c10d._get_process_group_store(process_group),
             bound.index if bound is not None and bound.type == "cuda" else None,
-            _raised_timeouts(process_group, backends),
+            timeouts=_raised_timeouts(process_group, backends),
         )
     return _groups[process_group]
 
@@ -132,7 +133,12 @@ def _of_mesh(mesh: Any) -> Group:
     if ranks not in world.parts:
         store = dist.PrefixStore(f"treecomm/{ranks}", world.store)
         world.parts[ranks] = Group(
-            ranks, ranks.index(world.rank), world.backends, store, world.gpu, world.timeouts
+            ranks,
+            ranks.index(world.rank),
+            world.backends,
+            store,
+            world.gpu,
+            timeouts=world.timeouts,
         )
     return world.parts[ranks]
 

@@ -10,19 +10,18 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
-from torch.distributed.tensor._dtensor_spec import DTensorSpec, ShardOrder
+from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
+from torch.distributed.tensor._dtensor_spec import DTensorSpec
 
 import treecomm
 
 from . import _core
+from ._dtensors import all_slices, layout, local_tensor, stated_order
 from ._errors import describe
 from ._graph import backward_of
 from ._metrics import dist_sync_fn, sync_metrics
@@ -30,9 +29,19 @@ from ._paths import Path, Prefix, leaf_at, name_of, nest
 from ._torch_groups import group_of
 from ._types import Timeout, Tree
 
-__all__ = ["dist_sync_fn", "redistribute", "sync_metrics"]
+__all__ = ["dist_sync_fn", "layout_of", "redistribute", "sync_metrics"]
 
-_OPS = {"sum": "sum", "avg": "mean", "min": "min", "max": "max"}
+
+def layout_of(dtensor: DTensor) -> treecomm.Layout:
+    """The layout of a DTensor's local tensors, over global ranks. It suits `from_torch()`.
+
+    FSDP over TP gives a `shard_order`. A slice such as `mesh["dp"]` gets a first mesh dim along
+    which all such slices are replicas, so every rank has the same layout.
+    """
+    if not isinstance(dtensor, DTensor):
+        raise TypeError(f"expected a DTensor, not a {type(dtensor).__name__}")
+    spec = dtensor._spec
+    return layout(spec.mesh, spec.placements, stated_order(spec), across_slices=True)
 
 
 def redistribute(
@@ -52,6 +61,10 @@ def redistribute(
     Otherwise every rank of the world calls, with the same meshes, and there is one exchange. A rank
     outside a mesh holds DTensors with empty local tensors, as it does in PyTorch. With `comm`,
     there is one exchange on that communicator, whose ranks the meshes' entries then are.
+
+    A leaf may move from or to a slice such as `mesh["dp"]`, where FSDP over TP keeps its norms. All
+    such slices then count as replicas. Leaves that stay on a slice keep its values, in an exchange
+    of their own.
 
     Gradients are DTensor's, and go back in as many exchanges. Placements that do not suit a leaf,
     or whose function raises, give `treecomm.Error` on every rank. Without `comm`, such a fault in
@@ -90,7 +103,9 @@ def redistribute(
 
 
 def _is_placements(node: Any) -> bool:
-    return isinstance(node, list | tuple) and any(isinstance(item, Placement) for item in node)
+    """Or a lone one, which is a mistake, and in an older PyTorch would open as a dataclass."""
+    items = node if isinstance(node, list | tuple) else [node]
+    return any(isinstance(item, Placement) for item in items)
 
 
 def _choose(prefix: Prefix, path: Path, tensor: DTensor, default: Any) -> Any:
@@ -118,7 +133,7 @@ def _targets(
         wanted = _choose(placements, path, tensor, spec.placements)
         # A function may refill one list. The entry keeps the ids from being used again.
         items = tuple(wanted) if isinstance(wanted, list | tuple) else (wanted,)
-        source = id(spec.mesh), spec.placements, spec.shard_order, spec.tensor_meta
+        source = id(spec.mesh), spec.placements, stated_order(spec), spec.tensor_meta
         key = source, id(mesh), type(wanted), *map(id, items)
         entry = made.get(key)
         if entry is None:
@@ -169,11 +184,17 @@ class _Participants:
             self.refuse(error)
             raise
 
-    def layout(self, path: Path, spec: DTensorSpec) -> treecomm.Layout:
+    def layout(self, path: Path, spec: DTensorSpec, changes_mesh: bool) -> treecomm.Layout:
         try:
-            return _layout(spec.mesh, spec.placements, spec.shard_order, self.entries)
+            return layout(
+                spec.mesh, spec.placements, stated_order(spec), self.entries, changes_mesh
+            )
         except ValueError as error:
             raise ValueError(f"at {name_of(path)}: {error}") from None
+
+
+def _differ(a: DeviceMesh, b: DeviceMesh) -> bool:
+    return a is not b and bool(a != b)
 
 
 def _exchanges(
@@ -182,18 +203,21 @@ def _exchanges(
     comm: treecomm.Communicator | None,
     timeout: Timeout,
 ) -> list[tuple[_Participants, list[Path]]]:
-    if comm is None and any(meshes[path] != x.device_mesh for path, x in tensors.items()):
-        comm = treecomm.from_torch()
     if comm is not None:
         return [(_Participants(comm, timeout), list(tensors))]
 
+    exchanges = []
+    moved = {path for path, x in tensors.items() if _differ(meshes[path], x._spec.mesh)}
+    if moved:
+        meshes = {p: m for p, m in meshes.items() if p not in moved and len(all_slices(m)) > 1}
+        members = [path for path in tensors if path not in meshes]
+        exchanges.append((_Participants(treecomm.from_torch(), timeout), members))
     by_mesh: dict[DeviceMesh, list[Path]] = {}
     for path, mesh in meshes.items():
         by_mesh.setdefault(mesh, []).append(path)
     groups = list(by_mesh.items())
     if len(groups) > 1:  # Ranks may have their keys in different orders.
         groups.sort(key=lambda group: min(map(name_of, group[1])))
-    exchanges = []
     for mesh, members in groups:
         participants = _Participants(None, timeout)
         if mesh.get_coordinate() is not None:
@@ -203,39 +227,10 @@ def _exchanges(
     return exchanges
 
 
-@functools.lru_cache(maxsize=1024)
-def _layout(
-    mesh: DeviceMesh,
-    placements: tuple[Placement, ...],
-    order: ShardOrder | None,
-    entries: tuple[int, ...] | None,
-) -> treecomm.Layout:
-    if order is None:  # FSDP over TP spells its order as a strided shard.
-        placements, order = DTensorSpec._normalize_placements_into_shard_order(placements, mesh)
-    converted: list[treecomm.Shard | treecomm.Replicate | treecomm.Partial] = []
-    for placement in placements:
-        if type(placement) is Shard:
-            converted.append(treecomm.Shard(placement.dim))
-        elif type(placement) is Replicate:
-            converted.append(treecomm.Replicate())
-        elif type(placement) is Partial and placement.reduce_op in _OPS:
-            converted.append(treecomm.Partial(_OPS[placement.reduce_op]))
-        else:
-            raise ValueError(f"treecomm has no placement like {placement!r}")
-    ranks = mesh.mesh if entries is None else mesh.mesh.clone().apply_(entries.index)
-    shard_order = {entry.tensor_dim: list(entry.mesh_dims) for entry in order}
-    return treecomm.Layout(treecomm.Mesh(ranks.tolist()), converted, shard_order)
-
-
 def _layouts(layouts: dict[Path, Any]) -> Tree:
     """One layout is quicker to read than a tree of them."""
     distinct = set(map(id, layouts.values()))
     return next(iter(layouts.values())) if len(distinct) == 1 else nest(layouts)
-
-
-def _local(tensor: DTensor) -> torch.Tensor:
-    local = tensor._local_tensor
-    return local.wait() if isinstance(local, AsyncCollectiveTensor) else local
 
 
 def _exchange(
@@ -253,9 +248,10 @@ def _exchange(
         for path, target in targets.items():
             if id(target) not in alike:
                 source, meta = tensors[path]._spec, target.tensor_meta
+                changes_mesh = _differ(source.mesh, target.mesh)
                 alike[id(target)] = (
-                    participants.layout(path, source),
-                    participants.layout(path, target),
+                    participants.layout(path, source, changes_mesh),
+                    participants.layout(path, target, changes_mesh),
                     # It serves as a treecomm.Spec, and is quicker to read.
                     torch.empty((), dtype=meta.dtype, device="cpu").expand(meta.shape),
                     source.mesh.get_coordinate() is not None,
@@ -263,7 +259,7 @@ def _exchange(
     moves = {path: alike[id(target)] for path, target in targets.items()}
     src, dst = (_layouts({path: move[i] for path, move in moves.items()}) for i in range(2))
     shapes = nest({path: move[2] for path, move in moves.items()})
-    before = {path: _local(x) if moves[path][3] else None for path, x in tensors.items()}
+    before = {path: local_tensor(x) if moves[path][3] else None for path, x in tensors.items()}
     with torch.no_grad():
         after = participants.comm.reshard(
             nest(before), src, dst, global_shapes=shapes, timeout=participants.timeout
