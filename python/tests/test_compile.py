@@ -400,7 +400,7 @@ def test_no_graph_holds_its_communicator():
     def body(comm):
         for each in (comm, comm.duplicate()):
             before = each._latest_collective()
-            graph(each, noise(0)).backward()
+            graph(each, noise(0, 2)).sum().backward()
             assert calls_since(each, before) == ["AllReduce", "AllReduce"]
 
     simulate(1, body)

@@ -70,7 +70,7 @@ def _like_pybind11(function: Function) -> Any:
 
 def _break_graph_at_other_methods() -> None:
     native_method = type(vars(Communicator)["barrier"])
-    for cls in (Communicator, Layout, Mesh, Prepared, Trace, Work):
+    for cls in (Communicator, Layout, Mesh, Prepared, SequenceSplit, Trace, Work):
         for name, member in list(vars(cls).items()):
             if isinstance(member, native_method) and not name.startswith("_"):
                 setattr(cls, name, _like_pybind11(member))
@@ -97,15 +97,19 @@ def _needing_newer_torch(native: Function) -> Function:
     return traced
 
 
-@functools.cache
-def install() -> None:
-    _never_compile_alone()
-    if torch.__version__ < _OLDEST_TORCH + ".0.dev0":  # PyTorch's string compares as a version.
-        for name in _OPERATIONS:
-            _hook(Communicator, name, _needing_newer_torch(getattr(Communicator, name)))
-        _break_graph_at_other_methods()
-        return
+def _hook_for_old_torch() -> None:
+    for name in _OPERATIONS:
+        _hook(Communicator, name, _needing_newer_torch(getattr(Communicator, name)))
+    for cls, names in (
+        (Communicator, ("rank", "size", "device")),
+        (SequenceSplit, ("dim", "length", "sizes")),
+    ):
+        for name in names:
+            native = getattr(cls, name)
+            setattr(cls, name, property(_like_pybind11(native.fget), doc=native.__doc__))
 
+
+def _hook_for_tracing() -> None:
     from . import _compile_layouts, _compile_methods, _compile_operators, _compile_split
 
     for cls, getter in (
@@ -132,4 +136,13 @@ def install() -> None:
         torch.compiler.substitute_in_graph(cls.__new__, skip_signature_check=True)(new)
     _replace(Mesh, "__init__", _compile_layouts.init_mesh)
     _replace(Layout, "__init__", _compile_layouts.init_layout)
+
+
+@functools.cache
+def install() -> None:
+    _never_compile_alone()
+    if torch.__version__ < _OLDEST_TORCH + ".0.dev0":  # PyTorch's string compares as a version.
+        _hook_for_old_torch()
+    else:
+        _hook_for_tracing()
     _break_graph_at_other_methods()

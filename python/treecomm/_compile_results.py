@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from . import _core, _dims, _heads
+from . import _core, _dims, _heads, _keys
 from ._arrays import Spec
 from ._compile_arguments import Description, decode, parse
 from ._compile_split import balanced_size
@@ -54,6 +54,12 @@ def _dim_of_dispatch(dim: Any, split_dim: int | None) -> Any:
     return 0 if dim is ... else dim
 
 
+def _place_in_order(path: Path) -> list[tuple[bool, Any]]:
+    """As the core sorts keys: numbers come before text."""
+    keys = [key.encode() if isinstance(key, str) else key for key in map(_keys.for_core, path)]
+    return [(isinstance(key, bytes), key) for key in keys]
+
+
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def first_split_leaf(text: str, split_dim: int | None) -> tuple[int, int]:
     """The index and the dim of the leaf that gives a `dispatch` its split. -1 if none does."""
@@ -64,7 +70,7 @@ def first_split_leaf(text: str, split_dim: int | None) -> tuple[int, int]:
         dims = _dims_of_leaves(call, given)
     except _BAD_ARGUMENTS:
         return -1, 0
-    for path in _core.flatten(decode(call.tree, range(len(indices)), ()))[1].paths():
+    for path in sorted(indices, key=_place_in_order):
         if (dim := dims.get(path)) is not None:
             ndim = call.leaves[indices[path]].ndim
             return (indices[path], dim) if -ndim <= dim < ndim else (-1, 0)
