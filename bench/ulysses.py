@@ -1,6 +1,6 @@
 """Measures Ulysses attention on the CPU, as ratios within one run.
 
-    torchrun --nproc-per-node 4 bench/ulysses.py [time] [memory]
+    torchrun --nproc-per-node 4 bench/ulysses.py [memory] [time]
 
 time: `seq_to_heads` and `heads_to_seq` with their backward passes, beside `all_to_all_single`.
 memory: what a training step adds to a rank's resident memory under `enable_ulysses`, beside what it
@@ -82,6 +82,13 @@ def time_exchanges(comm: treecomm.Communicator, shape: tuple[int, ...], turns: i
         print(f"{name}: treecomm {a:,.0f} us, all_to_all_single {b:,.0f} us: {b / a:.1f}x")
 
 
+def set_malloc_threshold(size: int) -> None:
+    """Blocks of this size go back to the system when they are freed."""
+    m_trim_threshold, m_mmap_threshold = -1, -3
+    ctypes.CDLL(None).mallopt(m_mmap_threshold, size)
+    ctypes.CDLL(None).mallopt(m_trim_threshold, 2 * size)
+
+
 def resident_bytes(field: str) -> int:
     (kilobytes,) = re.findall(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())
     return 1024 * int(kilobytes)
@@ -106,8 +113,7 @@ def measure_memory(comm: treecomm.Communicator, length: int, layers: int) -> Non
     from transformers import LlamaConfig, LlamaForCausalLM
     from treecomm.transformers import disable_ulysses, enable_ulysses
 
-    m_mmap_threshold = -3
-    ctypes.CDLL(None).mallopt(m_mmap_threshold, 65536)  # A freed tensor leaves memory at once.
+    set_malloc_threshold(2**16)  # A freed tensor leaves memory at once.
     torch.manual_seed(0)
     config = LlamaConfig(
         vocab_size=2048,
@@ -130,6 +136,7 @@ def measure_memory(comm: treecomm.Communicator, length: int, layers: int) -> Non
             sizes = f"a rank {rank / 2**20:,.0f} MiB, one process {alone / 2**20:,.0f} MiB"
             print(f"{length} tokens, {name}: {sizes}: {rank / alone:.2f}")
         comm.barrier()
+    set_malloc_threshold(2**25)  # The highest that glibc reaches by itself, for the timings.
 
 
 def main() -> None:
@@ -146,11 +153,11 @@ def main() -> None:
     comm = treecomm.from_torch(device="cpu")
     if comm.rank == 0:
         print(f"{comm.size} ranks on {comm.backend}, float32")
-    if "time" in parts:  # First, since the other part changes how malloc works.
+    if "memory" in parts:  # First, since malloc would reuse and keep what the timings freed.
+        measure_memory(comm, options.length, options.layers)
+    if "time" in parts:
         for shape in SHAPES:
             time_exchanges(comm, shape, options.turns)
-    if "memory" in parts:
-        measure_memory(comm, options.length, options.layers)
 
 
 if __name__ == "__main__":
