@@ -29,7 +29,7 @@ def _dealt(order: str, length: int, ranks: int, rank: int) -> int:
 
 @functools.lru_cache(maxsize=64)
 def _native(
-    order: str, ranks: int, dim: int, length: int, sizes: Any, documents: Any
+    order: Any, ranks: int, dim: int, length: int, sizes: Any, documents: Any
 ) -> SequenceSplit:
     if documents is not None:
         return SequenceSplit.of_documents(documents, ranks, dim, order)
@@ -121,7 +121,7 @@ class TracedSplit:
 
 def traced(split: Any) -> TracedSplit:
     """Of either kind of split."""
-    return split if isinstance(split, TracedSplit) else split._traced  # type: ignore[no-any-return]
+    return split if isinstance(split, TracedSplit) else split._traced
 
 
 # What Dynamo traces in place of SequenceSplit's own members.
@@ -156,8 +156,9 @@ def interleaved(length: int, ranks: int, dim: int = 0) -> TracedSplit:
 
 @torch.library.custom_op("treecomm::sizes_of_documents", mutates_args=())  # type: ignore[untyped-decorator]
 def _sizes_of_documents(boundaries: torch.Tensor, ranks: int, order: str) -> torch.Tensor:
+    name: Any = order  # An operator's schema has no Literal.
     try:
-        sizes = SequenceSplit.of_documents(boundaries.tolist(), ranks, 0, order).sizes
+        sizes = SequenceSplit.of_documents(boundaries.tolist(), ranks, 0, name).sizes
     except Error:  # The operation that is given these documents says what is wrong.
         sizes = [0] * ranks
     return torch.tensor(sizes, device="cpu")
