@@ -163,6 +163,37 @@ tc_binary(
 )
 
 tc_binary(
+    name = "large_transfers",
+    deps = [":large_transfers_main"],
+)
+
+tc_library(
+    name = "large_transfers_main",
+    srcs = ["large_transfers.cc"],
+    deps = [
+        "//core",
+        "//core/base",
+        "//sim:launch",
+        "@abseil-cpp//absl/flags:flag",
+        "@abseil-cpp//absl/flags:parse",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/strings:str_format",
+    ],
+)
+
+# The program checks the bytes that each server receives.
+tc_test(
+    name = "large_transfers_test",
+    args = [
+        "--leaves=30",
+        "--layers=1",
+    ],
+    main = False,
+    tags = ["nosan"],
+    deps = [":large_transfers_main"],
+)
+
+tc_binary(
     name = "planning",
     deps = [":planning_main"],
 )

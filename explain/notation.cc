@@ -324,6 +324,17 @@ absl::Status CheckSuits(const Scanner& in, const Rule& rule, const Path& path,
   return {status.code(), absl::StrCat(status.message(), hint)};
 }
 
+absl::Status CheckPatternsUsed(const Scanner& in, absl::Span<const Rule> rules,
+                               const std::bitset<kMaxRules>& used) {
+  for (size_t i = 0; i < rules.size(); ++i) {
+    if (used[i] || !rules[i].pattern) continue;
+    return in.Error(rules[i].pattern_span,
+                    "no tensor gets this layout; a pattern must match a whole "
+                    "name, and the first layout that applies is taken");
+  }
+  return absl::OkStatus();
+}
+
 std::string FormatPlacement(const Placement& placement) {
   if (const auto* partial = std::get_if<Partial>(&placement)) {
     return partial->op == ReduceOp::kSum
@@ -396,18 +407,39 @@ absl::StatusOr<Layouts> ParseLayouts(std::string_view text, const Tree& tree) {
                                               ", which meets no condition"));
   }
   // A mistyped pattern may be why a tensor got the wrong layout.
-  for (size_t i = 0; i < rules.size(); ++i) {
-    if (used[i] || !rules[i].pattern) continue;
-    return in.Error(rules[i].pattern_span,
-                    "no tensor gets this layout; a pattern must match a whole "
-                    "name, and the first layout that applies is taken");
-  }
+  TC_RETURN_IF_ERROR(CheckPatternsUsed(in, rules, used));
   TC_RETURN_IF_ERROR(unsuited);
   if (rules.size() == 1) return rules[0].layout;
   return Layouts([rules = std::move(rules)](const Path& path, DType, int ndim) {
     const Rule* rule = FindRule(rules, path, ndim);
     return rule != nullptr ? std::optional(rule->layout) : std::nullopt;
   });
+}
+
+absl::StatusOr<Layouts::Function> ParseLayoutsOfParts(std::string_view text,
+                                                      const Tree& parts) {
+  TC_ASSIGN_OR_RETURN(Scanner in, Scanner::Of(text));
+  TC_ASSIGN_OR_RETURN(std::vector<Rule> rules, ReadRules(in));
+  const std::vector<Path> paths = parts.paths();
+  std::bitset<kMaxRules> used;
+  // A null or a placeholder may stand for any tensors.
+  bool is_complete = parts.status().ok();
+  for (size_t i = 0; i < paths.size(); ++i) {
+    is_complete &= !parts.leaves()[i].is_null();
+    const auto* tensor = parts.leaves()[i].get_if<Tensor>();
+    if (tensor == nullptr) continue;
+    is_complete &= tensor->ndim() != 1 || tensor->num_bytes() > 0;
+    const Rule* rule = FindRule(rules, paths[i], tensor->ndim());
+    if (rule != nullptr) used[rule - rules.data()] = true;
+  }
+  if (is_complete) TC_RETURN_IF_ERROR(CheckPatternsUsed(in, rules, used));
+  return [rules = std::move(rules)](const Path& path, DType, int ndim) {
+    const Rule* rule = FindRule(rules, path, ndim);
+    return std::optional(
+        rule != nullptr ? rule->layout
+                        : Layout::Invalid(absl::InvalidArgumentError(
+                              "the tensor meets no condition of the text")));
+  };
 }
 
 }  // namespace treecomm::explain

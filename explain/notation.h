@@ -38,6 +38,11 @@ std::string FormatLayout(const Layout& layout);
 // if a name pattern applies to no tensor.
 absl::StatusOr<Layouts> ParseLayouts(std::string_view text, const Tree& tree);
 
+// The same for a tree of one rank's parts, whose shapes say little of the
+// wholes'. An operation then finds that a layout does not suit its tensor.
+absl::StatusOr<Layouts::Function> ParseLayoutsOfParts(std::string_view text,
+                                                      const Tree& parts);
+
 }  // namespace treecomm::explain
 
 #endif  // TREECOMM_EXPLAIN_NOTATION_H_

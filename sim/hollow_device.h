@@ -16,6 +16,7 @@ namespace treecomm::internal {
 class HollowDevice : public Device {
  public:
   Location location() const override { return Location::Cuda(0); }
+  bool can_cast() const override { return true; }
 
   absl::StatusOr<Buffer> Allocate(int64_t bytes) override;
   void ReleaseUnusedMemory() override {}

@@ -229,6 +229,7 @@ class InstrumentedDevice final : public Device {
       : inner_(std::move(inner)), meter_(std::move(meter)) {}
 
   Location location() const override { return inner_->location(); }
+  bool can_cast() const override { return inner_->can_cast(); }
 
   absl::StatusOr<Buffer> Allocate(int64_t bytes) override {
     const std::vector<Fault> faults =
@@ -290,6 +291,11 @@ int64_t KernelBytes(const CopyBatch& batch) {
   for (const Copy& copy : batch.copies()) {
     int64_t bytes = 2 * copy.run_bytes;
     for (const CopyDim& dim : batch.dims(copy)) bytes *= dim.size;
+    total += bytes;
+  }
+  for (const Cast& cast : batch.casts()) {
+    int64_t bytes = cast.count * (DTypeSize(cast.from) + DTypeSize(cast.to));
+    for (const CopyDim& dim : batch.dims(cast)) bytes *= dim.size;
     total += bytes;
   }
   return total;

@@ -204,6 +204,42 @@ void ExpectWithinTheBound(Communicator& comm,
   }
 }
 
+// Rows in f32 on two nodes go to columns in bf16, on two more.
+TEST(AllocationTest, ATransferStagesWithinTheBoundAndCrossesToANodeOnce) {
+  for (const auto& [leaves, side] : {std::pair(1, 400), {900, 4}, {30, 52}}) {
+    const auto run = [&, leaves = leaves,
+                      side = side](Communicator& comm) -> absl::Status {
+      const bool trains = comm.rank() < 4;
+      Parts parts;
+      for (int i = 0; i < leaves; ++i) {
+        TC_ASSIGN_OR_RETURN(
+            const Tensor own,
+            trains ? Tensor::Zeros(DType::kF32, {side / 4, side})
+                   : Tensor::Zeros(DType::kBF16, {side, side / 2}));
+        parts.Add({i}, own,
+                  trains ? Dims{comm.rank() * side / 4, 0}
+                         : Dims{0, (comm.rank() - 4) / 2 * side / 2},
+                  {side, side});
+      }
+      const Stats before = comm.stats();
+      TC_RETURN_IF_ERROR(TransferParts(comm, trains ? parts : Parts(),
+                                       trains ? Parts() : parts,
+                                       {.cast = true}));
+      const Stats used = comm.stats() - before;
+      const int64_t half = int64_t{leaves} * side * side;
+      EXPECT_EQ(used.bytes_sent, half / 2);
+      EXPECT_EQ(used.bytes_received, trains ? 0 : half);
+      EXPECT_LE(GetHostMemoryStats(comm.device()).value().peak_bytes_in_use,
+                kStaging);
+      return absl::OkStatus();
+    };
+    EXPECT_EQ(Simulate(8, run,
+                       {.communicator = {.staging_bytes = kStaging},
+                        .traits = {.ranks_per_node = 2}}),
+              absl::OkStatus());
+  }
+}
+
 TEST(AllocationTest, ReshardingStaysWithinTheStagingBound) {
   const Mesh square({2, 2});
   const std::vector<Layout> layouts = {

@@ -519,5 +519,54 @@ TEST(ApiTest, RowsAndWeightsForSubtrees) {
   EXPECT_TRUE(treecomm::Simulate(2, run).ok());
 }
 
+TEST(Api, Transfer) {
+  const auto run = [](Communicator& comm) {
+    const treecomm::Tensor wide = treecomm::Tensor::Of<double>({1, 2});
+    const treecomm::Tensor narrow = treecomm::Tensor::Of<float>({0});
+    treecomm::Parts have;
+    if (comm.rank() == 0) have = Tree::Dict({{"w", wide}});
+    treecomm::Parts want;
+    want.Add({"w"}, narrow, {comm.rank()}, {2});
+    int64_t left = -1;
+    const treecomm::TransferOptions options = {
+        .cast = true,
+        .unused = treecomm::Unused::kError,
+        .fills = Tree(narrow),
+        .progress = [&](int64_t done, int64_t total) {
+          left = total - done;
+          return absl::OkStatus();
+        }};
+    EXPECT_TRUE(treecomm::TransferParts(comm, have, want, options).ok());
+    EXPECT_EQ(narrow.ToVector<float>()->at(0), 1 + comm.rank());
+    EXPECT_EQ(left, 0);
+    return treecomm::PrepareTransfer(comm, have, want, options)->Run();
+  };
+  EXPECT_TRUE(treecomm::Simulate(2, run).ok());
+}
+
+TEST(Api, DocumentsDimsAndQueries) {
+  const auto run = [](Communicator& comm) {
+    const treecomm::Tensor x =
+        *treecomm::Tensor::Zeros(treecomm::DType::kF32, {1, 4});
+    const treecomm::SubtreeDims dims = {{{"x"}, 1}, {{"whole"}, std::nullopt}};
+    const absl::StatusOr<treecomm::Dispatched> part =
+        treecomm::Dispatch(comm, Tree::Dict({{"x", x}, {"whole", x}}),
+                           {.subtree_dims = dims, .documents = {0, 2, 4}});
+    EXPECT_EQ(part->split, treecomm::SequenceSplit::OfDocuments(
+                               {0, 2, 4}, treecomm::SequenceOrder::kBalanced, 2)
+                               .Along(1));
+    EXPECT_EQ(
+        treecomm::SeqToHeads(
+            comm, part->local["x"], part->split,
+            {.head_dim = 0, .queries = {treecomm::Path()}, .query_heads = 1})
+            ->ToString(),
+        comm.rank() == 0 ? "f32[1,4]" : "f32[0,4]");
+    return treecomm::Undispatch(comm, part->local, part->split,
+                                {.subtree_dims = dims})
+        .status();
+  };
+  EXPECT_TRUE(treecomm::Simulate(2, run).ok());
+}
+
 }  // namespace
 }  // namespace user

@@ -69,6 +69,7 @@ tc_library(
 tc_library(
     name = "kernels",
     srcs = [
+        "cast.cc",
         "copy.cc",
         "reduce.cc",
     ],
@@ -76,7 +77,7 @@ tc_library(
     visibility = ["//:__subpackages__"],
     deps = [
         ":element",
-        ":vector_reduce",
+        ":vector_loops",
         "//core/backend",
         "//core/base",
         "@highway//:hwy",
@@ -84,12 +85,21 @@ tc_library(
 )
 
 tc_library(
-    name = "vector_reduce",
-    srcs = ["vector_reduce.cc"],
-    hdrs = ["vector_reduce.h"],
+    name = "vector_loops",
+    srcs = [
+        "vector_cast.cc",
+        "vector_reduce.cc",
+    ],
+    hdrs = [
+        "vector_cast.h",
+        "vector_codecs.inc",
+        "vector_reduce.h",
+        "vector_targets.h",
+    ],
     deps = [
         ":element",
         "//core/backend",
+        "//core/tensor",
         "@highway//:hwy",
     ],
 )
@@ -97,6 +107,7 @@ tc_library(
 tc_test(
     name = "host_test",
     srcs = [
+        "cast_test.cc",
         "copy_test.cc",
         "host_device_test.cc",
         "reduce_test.cc",
@@ -104,7 +115,9 @@ tc_test(
     deps = [
         ":host",
         ":kernels",
-        ":vector_reduce",
+        ":vector_loops",
+        "//tests/model",
+        "//tests/model:random",
         "@abseil-cpp//absl/base:config",
         "@highway//:hwy",
     ],

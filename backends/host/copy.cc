@@ -381,7 +381,19 @@ void StreamOnHost(const std::byte* src, std::byte* dst, int64_t bytes) {
   hwy::FlushStream();  // Release order does not cover these stores.
 }
 
+void CopyOnHost(const std::byte* src, std::byte* dst, int64_t run_bytes,
+                absl::Span<const CopyDim> dims) {
+  if (!dims.empty() && dims.back().src_stride == run_bytes &&
+      dims.back().dst_stride == run_bytes) {
+    run_bytes *= dims.back().size;
+    dims.remove_suffix(1);
+  }
+  if (dims.empty()) return CopyRun(src, dst, run_bytes);
+  CopyAnyStrided({src, dst, run_bytes, 0, 0}, dims);
+}
+
 void RunOnHost(const CopyBatch& batch) {
+  if (!batch.casts().empty()) RunCastsOnHost(batch);
   int64_t long_runs = 0;
   for (const Copy& copy : batch.copies()) {
     if (copy.run_bytes >= kLongRunBytes) {

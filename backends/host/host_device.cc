@@ -32,6 +32,7 @@ class HostDevice final : public Device {
       : pool_(options.max_idle_bytes) {}
 
   Location location() const override { return Location::Host(); }
+  bool can_cast() const override { return true; }
 
   absl::StatusOr<Buffer> Allocate(int64_t bytes) override {
     return pool_.Allocate(bytes);

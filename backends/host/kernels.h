@@ -14,6 +14,11 @@ namespace treecomm::internal {
 void RunOnHost(const CopyBatch& batch);
 void RunOnHost(const ReduceBatch& batch);
 
+// Two parts of running a CopyBatch: all its casts, and one strided copy.
+void RunCastsOnHost(const CopyBatch& batch);
+void CopyOnHost(const std::byte* src, std::byte* dst, int64_t run_bytes,
+                absl::Span<const CopyDim> dims);
+
 // A memcpy of at least 64 bytes that writes past the caches, where it is known
 // to be able to.
 #ifdef __x86_64__

@@ -30,6 +30,7 @@ class GpuDevice final : public Device {
   ~GpuDevice() override;
 
   Location location() const override { return Location::Cuda(gpu()); }
+  bool can_cast() const override { return true; }
   absl::StatusOr<Buffer> Allocate(int64_t bytes) override;
   void ReleaseUnusedMemory() override;
 

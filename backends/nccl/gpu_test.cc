@@ -75,7 +75,8 @@ class Mirror {
 struct Box {
   int64_t src = 0;
   int64_t dst = 0;
-  int64_t element = 1;
+  DType from = DType::kU8;
+  DType to = DType::kU8;
   std::vector<CopyDim> dims;
 };
 
@@ -85,14 +86,15 @@ int64_t LayOut(Box& box, int64_t CopyDim::* stride, Random& random,
   const bool source = stride == &CopyDim::src_stride;
   int64_t first =
       (end + 15) / 16 * 16 + (random.OneIn(3) ? random.Below(16) : 0);
-  int64_t extent = box.element;
+  const int64_t element = DTypeSize(source ? box.from : box.to);
+  int64_t extent = element;
   end = first + extent;
   std::vector<int> order = random.Permutation(box.dims.size());
   if (random.OneIn(2)) std::sort(order.begin(), order.end());
   for (const int d : order) {
     CopyDim& dim = box.dims[d];
     if (source && random.OneIn(10)) continue;  // Expanded.
-    dim.*stride = extent + (random.OneIn(5) ? box.element : 0);
+    dim.*stride = extent + (random.OneIn(5) ? element : 0);
     extent = dim.*stride * dim.size;
     end += dim.*stride * (dim.size - 1);
     if (!random.OneIn(8)) continue;
@@ -107,7 +109,14 @@ std::vector<Box> RandomBoxes(int count, Random& random, int64_t& src_end,
                              int64_t& dst_end) {
   std::vector<Box> boxes(count);
   for (Box& box : boxes) {
-    box.element = int64_t{1} << random.Below(5);
+    box.from = box.to = random.Pick(
+        {DType::kU8, DType::kU16, DType::kU32, DType::kU64, DType::kC128});
+    if (random.OneIn(4)) {
+      for (DType* dtype : {&box.from, &box.to}) {
+        *dtype = random.Pick({DType::kF8E4M3FN, DType::kF8E5M2, DType::kF16,
+                              DType::kBF16, DType::kF32, DType::kF64});
+      }
+    }
     int64_t room = count > 10 ? 300 : 40'000;
     for (int dims = random.Below(5); dims > 0; --dims) {
       const int64_t most = dims == 1 && box.dims.empty() ? room : 150;
@@ -131,9 +140,8 @@ absl::Status CheckCopies(GpuDevice& device, uint64_t seed) {
   CopyBatch batches[2];
   for (const bool on_gpu : {false, true}) {
     for (const Box& box : boxes) {
-      batches[on_gpu].AddStrided(src.side(on_gpu) + box.src,
-                                 dst.side(on_gpu) + box.dst, box.element,
-                                 box.dims);
+      batches[on_gpu].AddElements(src.side(on_gpu) + box.src, box.from,
+                                  dst.side(on_gpu) + box.dst, box.to, box.dims);
     }
   }
   RunOnHost(batches[0]);
@@ -150,9 +158,9 @@ absl::Status CheckCopies(GpuDevice& device, uint64_t seed) {
   return absl::OkStatus();
 }
 
-TEST(Kernels, CopyAsTheHostDoes) {
+TEST(Kernels, CopyAndCastAsTheHostDoes) {
   RunOn(1, [](Communicator& comm) {
-    for (uint64_t seed = 0; seed < 400; ++seed) {
+    for (uint64_t seed = 0; seed < 540; ++seed) {
       TC_RETURN_IF_ERROR(CheckCopies(DeviceOf(comm), seed));
     }
     return absl::OkStatus();

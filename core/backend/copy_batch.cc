@@ -4,12 +4,12 @@
 
 namespace treecomm {
 
-void CopyBatch::AddStrided(const std::byte* src, std::byte* dst,
-                           int64_t element_bytes,
+int64_t CopyBatch::AddDims(const std::byte*& src, int64_t src_size,
+                           std::byte*& dst, int64_t dst_size,
                            absl::Span<const CopyDim> dims) {
   if (std::any_of(dims.begin(), dims.end(),
                   [](const CopyDim& dim) { return dim.size == 0; })) {
-    return;
+    return 0;
   }
   const size_t first = dims_.size();
   for (CopyDim dim : dims) {
@@ -38,14 +38,33 @@ void CopyBatch::AddStrided(const std::byte* src, std::byte* dst,
       dims_[end++] = inner;
     }
   }
-  int64_t run_bytes = element_bytes;
-  if (end > first && dims_[end - 1].src_stride == run_bytes &&
-      dims_[end - 1].dst_stride == run_bytes) {
-    run_bytes *= dims_[--end].size;
+  int64_t count = 1;
+  if (end > first && dims_[end - 1].src_stride == src_size &&
+      dims_[end - 1].dst_stride == dst_size) {
+    count = dims_[--end].size;
   }
   dims_.resize(end);
-  copies_.push_back({src, dst, run_bytes, static_cast<uint32_t>(first),
-                     static_cast<uint32_t>(end - first)});
+  return count;
+}
+
+void CopyBatch::AddStrided(const std::byte* src, std::byte* dst,
+                           int64_t element_bytes,
+                           absl::Span<const CopyDim> dims) {
+  const auto first = static_cast<uint32_t>(dims_.size());
+  const int64_t count = AddDims(src, element_bytes, dst, element_bytes, dims);
+  if (count == 0) return;
+  copies_.push_back({src, dst, count * element_bytes, first,
+                     static_cast<uint32_t>(dims_.size()) - first});
+}
+
+void CopyBatch::AddElements(const std::byte* src, DType from, std::byte* dst,
+                            DType to, absl::Span<const CopyDim> dims) {
+  if (from == to) return AddStrided(src, dst, DTypeSize(from), dims);
+  const auto first = static_cast<uint32_t>(dims_.size());
+  const int64_t count = AddDims(src, DTypeSize(from), dst, DTypeSize(to), dims);
+  if (count == 0) return;
+  casts_.push_back({src, dst, count, first,
+                    static_cast<uint32_t>(dims_.size()) - first, from, to});
 }
 
 }  // namespace treecomm

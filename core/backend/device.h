@@ -72,6 +72,9 @@ class Device {
   // Holds `memory` until the work enqueued so far is done.
   virtual void Retain(std::shared_ptr<const void> memory) = 0;
 
+  // Whether it runs the casts of a CopyBatch.
+  virtual bool can_cast() const { return false; }
+
   // For profilers. A device that is not the host gets these, properly nested,
   // around each call and each of its phases. `name` is of static lifetime.
   virtual void BeginRange(std::string_view /*name*/) {}

@@ -29,6 +29,7 @@ enum class Operation : uint8_t {
   kCollect,
   kCallSharded,
   kDuplicate,
+  kTransfer,
   kRun,
   // The rest are not collectives.
   kSend,
@@ -56,11 +57,11 @@ inline std::string_view OperationName(Operation operation, bool prepares) {
       "PrepareSeqToHeads", "PrepareHeadsToSeq",
       "PrepareReshard",    "PrepareDistribute",
       "PrepareCollect",    "PrepareCallSharded",
-      "PrepareDuplicate",  "PrepareRun",
-      "PrepareSend",       "PrepareRecv",
-      "PrepareSendRecv",   "PrepareRun",
-      "PrepareToHost",     "PrepareToDevice",
-      "PrepareSynchronize"};
+      "PrepareDuplicate",  "PrepareTransfer",
+      "PrepareRun",        "PrepareSend",
+      "PrepareRecv",       "PrepareSendRecv",
+      "PrepareRun",        "PrepareToHost",
+      "PrepareToDevice",   "PrepareSynchronize"};
   if (operation > Operation::kSynchronize) return "an unknown operation";
   std::string_view name = kNames[static_cast<int>(operation)];
   if (!prepares) name.remove_prefix(std::string_view("Prepare").size());

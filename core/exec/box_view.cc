@@ -51,8 +51,8 @@ class BoxView::RangeCopier {
       dims.push_back({i == d ? rows : src_.view.dims_[i].size,
                       src_.view.dims_[i].stride, dst_.view.dims_[i].stride});
     }
-    batch_.AddStrided(src_.base + src_at, dst_.base + dst_at,
-                      src_.view.element_bytes_, dims);
+    batch_.AddElements(src_.base + src_at, src_.view.dtype_, dst_.base + dst_at,
+                       dst_.view.dtype_, dims);
   }
 
   const Side src_;
@@ -60,13 +60,15 @@ class BoxView::RangeCopier {
   CopyBatch& batch_;
 };
 
-BoxView::BoxView(const Tensor& tensor, const Interval* box)
+BoxView::BoxView(const Tensor& tensor, const Interval* box,
+                 std::optional<DType> cast)
     : data_(TensorAccess::data(tensor)),
-      element_bytes_(DTypeSize(tensor.dtype())),
-      bytes_(element_bytes_) {
+      dtype_(tensor.dtype()),
+      flat_dtype_(cast.value_or(dtype_)),
+      bytes_(DTypeSize(flat_dtype_)) {
   const Dims strides = tensor.strides();
   for (int d = 0; d < tensor.ndim(); ++d) {
-    const int64_t stride = strides[d] * element_bytes_;
+    const int64_t stride = strides[d] * DTypeSize(dtype_);
     const int64_t size = box != nullptr ? box[d].size : tensor.shape()[d];
     if (box != nullptr) data_ += box[d].start * stride;
     if (size != 1) dims_.push_back({size, stride});
@@ -75,7 +77,7 @@ BoxView::BoxView(const Tensor& tensor, const Interval* box)
 }
 
 bool BoxView::is_contiguous() const {
-  int64_t expected = element_bytes_;
+  int64_t expected = DTypeSize(dtype_);
   for (size_t d = dims_.size(); d-- > 0;) {
     if (dims_[d].stride != expected) return false;
     expected *= dims_[d].size;
@@ -85,7 +87,8 @@ bool BoxView::is_contiguous() const {
 
 BoxView BoxView::Flat() const {
   BoxView flat = *this;
-  int64_t stride = element_bytes_;
+  flat.dtype_ = flat_dtype_;
+  int64_t stride = DTypeSize(flat_dtype_);
   for (size_t d = dims_.size(); d-- > 0;) {
     flat.dims_[d].stride = stride;
     stride *= dims_[d].size;

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "absl/container/inlined_vector.h"
 #include "treecomm/core/backend/copy_batch.h"
@@ -16,8 +17,10 @@ namespace treecomm::internal {
 // A tensor, or a box in it, with strides in bytes.
 class BoxView {
  public:
-  // `box` has an interval for each dim, or is null for the whole tensor.
-  BoxView(const Tensor& tensor, const Interval* box);
+  // `box` has an interval for each dim, or is null for the whole tensor. With
+  // a `cast`, offsets, sizes and flat buffers are in that dtype.
+  BoxView(const Tensor& tensor, const Interval* box,
+          std::optional<DType> cast = {});
 
   std::byte* data() const { return data_; }
   bool is_contiguous() const;
@@ -44,7 +47,8 @@ class BoxView {
   BoxView Flat() const;
 
   std::byte* data_;
-  int64_t element_bytes_;
+  DType dtype_;
+  DType flat_dtype_;
   int64_t bytes_;
   absl::InlinedVector<Dim, 6> dims_;
 };

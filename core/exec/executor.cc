@@ -12,13 +12,30 @@
 
 namespace treecomm::internal {
 
+namespace {
+
+int64_t BytesOfMessages(const Round& round) {
+  int64_t bytes = 0;
+  for (const Message& message : round.messages) bytes += message.bytes;
+  return bytes;
+}
+
+int64_t BytesOfMoves(const Plan& plan) {
+  int64_t bytes = 0;
+  for (const Move& move : plan.moves) bytes += move.dst.bytes;
+  return bytes;
+}
+
+}  // namespace
+
 // One run of some plans. It visits the operands twice in the same order: to
 // place them, which sizes the staging, and then to emit the batches.
 // The plans share one block of staging. Each has its scratch at the start.
 class Executor::Pass {
  public:
-  Pass(Executor& executor, CallContext& call, Recording* recording)
-      : e_(executor), call_(call), recording_(recording) {}
+  Pass(Executor& executor, CallContext& call, Recording* recording,
+       const Progress* progress)
+      : e_(executor), call_(call), recording_(recording), progress_(progress) {}
 
   absl::Status Run(absl::Span<const BoundPlan> plans) {
     e_.places_.clear();
@@ -30,6 +47,7 @@ class Executor::Pass {
     TC_ASSIGN_OR_RETURN(staging_, call_.Allocate(staging_bytes));
 
     absl::Status status;
+    if (progress_ != nullptr) status = StartProgress(plans);
     for (size_t i = 0; i < plans.size() && status.ok(); ++i) {
       bound_ = plans[i];
       status = EmitRounds();
@@ -54,17 +72,20 @@ class Executor::Pass {
   }
 
   BoxView ViewOf(const Piece& piece, const Tensor& tensor) const {
-    return {tensor, piece.box == Piece::kWhole
-                        ? nullptr
-                        : &bound_.plan->boxes[piece.box]};
+    return {
+        tensor,
+        piece.box == Piece::kWhole ? nullptr : &bound_.plan->boxes[piece.box],
+        piece.cast};
   }
 
-  // Null unless the piece's bytes lie in a row.
+  // Null unless the piece's bytes lie in a row, as they travel.
   std::byte* AddressOf(const Piece& piece, const Tensor* tensor) const {
     if (tensor == nullptr) {
       return piece.space == Space::kScratch ? staging_.get() + piece.offset
                                             : nullptr;
     }
+    if (piece.cast) [[unlikely]]
+      return nullptr;
     if (piece.box == Piece::kWhole) [[likely]] {
       return tensor->is_contiguous()
                  ? TensorAccess::data(*tensor) + piece.offset
@@ -113,7 +134,8 @@ class Executor::Pass {
     for (const Piece& piece : pieces) {
       const Tensor* tensor = TensorOf(piece);
       if (tensor != nullptr &&
-          (position & (DTypeSize(tensor->dtype()) - 1)) != 0) {
+          (position & (DTypeSize(piece.cast.value_or(tensor->dtype())) - 1)) !=
+              0) {
         return false;
       }
       position += piece.bytes;
@@ -345,7 +367,32 @@ class Executor::Pass {
                        .bytes_received = -round.padding_received}));
     TC_RETURN_IF_ERROR(Emit("unpack", e_.after_));
     TC_RETURN_IF_ERROR(Emit("reduce", e_.reductions_));
-    return Emit("unpack", e_.last_);
+    TC_RETURN_IF_ERROR(Emit("unpack", e_.last_));
+    if (progress_ == nullptr) return absl::OkStatus();
+    const int64_t bytes =
+        BytesOfMessages(round) + (with_moves ? BytesOfMoves(*bound_.plan) : 0);
+    return bytes > 0 ? EmitProgress(bytes) : absl::OkStatus();
+  }
+
+  absl::Status StartProgress(absl::Span<const BoundPlan> plans) {
+    for (const BoundPlan& bound : plans) {
+      total_bytes_ += BytesOfMoves(*bound.plan);
+      for (const Round& round : bound.plan->rounds) {
+        total_bytes_ += BytesOfMessages(round);
+      }
+    }
+    if (recording_ != nullptr) recording_->progress = *progress_;
+    return EmitProgress(0);
+  }
+
+  absl::Status EmitProgress(int64_t more_bytes) {
+    done_bytes_ += more_bytes;
+    if (recording_ == nullptr) {
+      return call_.transport().Check((*progress_)(done_bytes_, total_bytes_));
+    }
+    recording_->total_bytes = total_bytes_;
+    recording_->steps.push_back({"progress", nullptr, {}, {}, done_bytes_});
+    return absl::OkStatus();
   }
 
   absl::Status EmitRounds() {
@@ -410,6 +457,9 @@ class Executor::Pass {
   Executor& e_;
   CallContext& call_;
   Recording* const recording_;
+  const Progress* const progress_;
+  int64_t done_bytes_ = 0;
+  int64_t total_bytes_ = 0;
   const bool takes_scattered_ =
       call_.topology().traits.takes_scattered && call_.location().is_host();
   BoundPlan bound_ = {};  // The one being placed or emitted.
@@ -436,16 +486,17 @@ double NormalizeWeights(std::vector<ReduceSource>& sources) {
 }
 
 absl::Status Executor::Run(CallContext& call, absl::Span<const BoundPlan> plans,
-                           Recording* recording) {
-  return Pass(*this, call, recording).Run(plans);
+                           Recording* recording, const Progress* progress) {
+  return Pass(*this, call, recording, progress).Run(plans);
 }
 
 absl::Status Recording::Run(CallContext& call) const {
   for (const Step& step : steps) {
     const CallContext::Phase phase(call, step.phase);
     absl::Status status =
-        step.batch != nullptr
-            ? call.transport().Check(step.batch->Run())
+        step.batch != nullptr ? call.transport().Check(step.batch->Run())
+        : step.transfers.empty()
+            ? call.transport().Check(progress(step.done_bytes, total_bytes))
             : call.transport().Enqueue(call.info(), step.transfers,
                                        step.less_padding);
     if (!status.ok()) {

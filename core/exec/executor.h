@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <list>
 #include <memory>
 #include <string_view>
@@ -39,14 +40,19 @@ struct BoundPlan {
 // References that keep memory alive.
 using Owners = std::vector<std::shared_ptr<const void>>;
 
+// Is told how many bytes of messages and copies are done: at the start, and
+// after each round. Its error is fatal.
+using Progress = std::function<absl::Status(int64_t done, int64_t total)>;
+
 // The batches of some plans with every address fixed, to run many times.
 struct Recording {
-  // A batch for the device or, without one, for the transport.
+  // A batch for the device or for the transport, or else a call of `progress`.
   struct Step {
     std::string_view phase;
     std::unique_ptr<PreparedBatch> batch;
     std::vector<Transfer> transfers;
     Stats less_padding = {};
+    int64_t done_bytes = 0;
   };
 
   // Never allocates, except that the small buffers of scattered transfers may
@@ -54,6 +60,8 @@ struct Recording {
   absl::Status Run(CallContext& call) const;
 
   std::vector<Step> steps;
+  Progress progress;
+  int64_t total_bytes = 0;
   // What the transfers point at.
   std::list<ScatteredPieces> scattered;
   std::list<FoldingReceive> folding;
@@ -72,7 +80,8 @@ class Executor {
   // them. With a `recording`, adds their batches to that instead. Any error is
   // fatal.
   absl::Status Run(CallContext& call, absl::Span<const BoundPlan> plans,
-                   Recording* recording = nullptr);
+                   Recording* recording = nullptr,
+                   const Progress* progress = nullptr);
 
  private:
   class Pass;

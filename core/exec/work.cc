@@ -181,7 +181,9 @@ absl::Status Work::Run(CallContext& call, Executor& executor,
       plans.push_back(
           {plan, exchange_.inputs, exchange_.outputs, weights_, !has_outs()});
     }
-    if (!plans.empty()) status = executor.Run(call, plans, recording);
+    if (!plans.empty() || progress_ != nullptr) {
+      status = executor.Run(call, plans, recording, progress_);
+    }
   }
   ClearSteps();
   return status;
@@ -192,6 +194,7 @@ void Work::ClearSteps() {
   exchange_.inputs.clear();
   exchange_.outputs.clear();
   weights_ = {};
+  progress_ = nullptr;
   if (std::exchange(has_steps_, false)) ClearPlans();
 }
 

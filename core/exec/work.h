@@ -81,10 +81,11 @@ class Work {
                                             absl::Span<const Pieces> pieces);
 
   // A plan that is made for this call. Cached ones follow it, and must last
-  // until the work is run or kept, as must `weights`.
+  // until the work is run or kept, as must `weights` and `progress`.
   Plan& plan() { return Use(exchange_).plan; }
   void AddCachedPlan(const Plan& plan);
   void SetWeights(absl::Span<const double> weights) { weights_ = weights; }
+  void SetProgress(const Progress* progress) { progress_ = progress; }
 
   // Runs what has been added or, with a `recording`, keeps it there. More may
   // be added afterwards. Any error is fatal.
@@ -132,6 +133,7 @@ class Work {
   Step exchange_;
   absl::InlinedVector<const Plan*, 3> cached_plans_;
   absl::Span<const double> weights_;
+  const Progress* progress_ = nullptr;
 };
 
 }  // namespace treecomm::internal

@@ -11,6 +11,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,8 @@
 #include "treecomm/core/layout/interval.h"
 
 namespace treecomm {
+
+enum class SequenceOrder : uint8_t { kBalanced, kZigzag, kInterleaved };
 
 class SequenceSplit {
  public:
@@ -32,6 +35,15 @@ class SequenceSplit {
   static SequenceSplit Interleaved(int64_t length, int ranks, int dim = 0);
   static SequenceSplit FromSizes(absl::Span<const int64_t> sizes, int dim = 0);
 
+  // The order applies within each packed document. `bounds` rise from 0 to the
+  // length, as the `cu_seqlens` of attention kernels do. For at most kMaxLeaves
+  // documents times ranks.
+  static SequenceSplit OfDocuments(absl::Span<const int64_t> bounds,
+                                   SequenceOrder order, int ranks, int dim = 0);
+
+  // The same rows, along another dim.
+  SequenceSplit Along(int dim) const;
+
   // An invalid split has no ranks.
   const absl::Status& status() const;
 
@@ -43,6 +55,11 @@ class SequenceSplit {
   // A rank's rows, in the order in which it holds them. None is empty.
   absl::Span<const Interval> RangesOf(int rank) const;
 
+  // What it was made from. FromSizes gives no order, and only several documents
+  // have bounds.
+  std::optional<SequenceOrder> order() const;
+  absl::Span<const int64_t> documents() const;
+
   // "sizes [2,1,1,1] of dim 0"
   const std::string& ToString() const;
 
@@ -53,10 +70,7 @@ class SequenceSplit {
  private:
   struct Data;
 
-  // `order` names ranges that are not in rank order.
-  SequenceSplit(absl::Status status, int dim,
-                std::vector<std::vector<Interval>> ranges,
-                const char* order = "");
+  explicit SequenceSplit(Data data);
 
   std::shared_ptr<const Data> data_;
 };

@@ -37,6 +37,12 @@ absl::StatusOr<Sharding> Sharding::Of(const Layout& layout, Shape shape) {
 
 Sharding Sharding::Of(const SequenceSplit& split, const Mesh& line, Shape shape,
                       int dim) {
+  return Of([&](int rank) { return split.RangesOf(rank); },
+            FingerprintOf(AsBytes(split.ToString())), line, shape, dim);
+}
+
+Sharding Sharding::Of(RangesOf ranges_of, const Fingerprint& rule,
+                      const Mesh& line, Shape shape, int dim) {
   Sharding sharding(Layout(line, {Shard{dim}}));
   for (int d = 0; d < std::ssize(shape); ++d) {
     Axis& axis = sharding.axes_.emplace_back();
@@ -46,15 +52,15 @@ Sharding Sharding::Of(const SequenceSplit& split, const Mesh& line, Shape shape,
       continue;
     }
     axis.mesh_dims = {0};
-    axis.rules = {FingerprintOf(AsBytes(split.ToString()))};
-    for (int rank = 0; rank < split.ranks(); ++rank) {
+    axis.rules = {rule};
+    for (int rank = 0; rank < line.size(); ++rank) {
       int64_t held = 0;
-      for (const Interval range : split.RangesOf(rank)) {
+      for (const Interval range : ranges_of(rank)) {
         axis.ranges.push_back({range.start, range.size, held, rank});
         held += range.size;
       }
     }
-    std::sort(
+    std::stable_sort(
         axis.ranges.begin(), axis.ranges.end(),
         [](const DimRange& a, const DimRange& b) { return a.start < b.start; });
     SetLengths(axis, line.size());
@@ -90,7 +96,8 @@ absl::StatusOr<const Sharding*> ShardingPool::Get(const Layout& layout,
 
 const Sharding* ShardingPool::Get(const SequenceSplit& split, const Mesh& line,
                                   Shape shape, int dim) {
-  std::pair key(Fingerprint(), Dims(shape.begin(), shape.end()));
+  std::pair key(Fingerprint{.low = static_cast<uint64_t>(dim)},
+                Dims(shape.begin(), shape.end()));
   if (auto it = shardings_.find(key); it != shardings_.end())
     return &it->second;
   return &shardings_

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/container/node_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "treecomm/core/base/fingerprint.h"
@@ -22,7 +23,7 @@ namespace treecomm::internal {
 struct Axis {
   std::vector<int> mesh_dims;      // Those that shard it, outermost first.
   std::vector<Fingerprint> rules;  // How each of those divides it.
-  std::vector<DimRange> ranges;    // In the tensor's order. None is empty.
+  std::vector<DimRange> ranges;    // By rising start and end. None is empty.
   std::vector<int64_t> length_at;  // A member's local length, by its offset.
 };
 
@@ -35,6 +36,12 @@ class Sharding {
   // `shape[dim]` is the split's length.
   static Sharding Of(const SequenceSplit& split, const Mesh& line, Shape shape,
                      int dim);
+
+  // The same for any ranges of each rank. Only a destination's may overlap,
+  // and then they are equal. `rule` tells it from other ways to divide the dim.
+  using RangesOf = absl::FunctionRef<absl::Span<const Interval>(int rank)>;
+  static Sharding Of(RangesOf ranges_of, const Fingerprint& rule,
+                     const Mesh& line, Shape shape, int dim);
 
   const Mesh& mesh() const { return layout_.mesh(); }
   absl::Span<const Placement> placements() const {

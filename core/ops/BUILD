@@ -23,6 +23,8 @@ tc_library(
         "//core/runtime",
         "//core/tensor",
         "//core/tree",
+        "@abseil-cpp//absl/container:flat_hash_map",
+        "@abseil-cpp//absl/container:flat_hash_set",
         "@abseil-cpp//absl/container:inlined_vector",
         "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/status",

@@ -1,7 +1,6 @@
 #include "treecomm/core/ops/sequence.h"
 
 #include <algorithm>
-#include <array>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -13,6 +12,7 @@
 #include "treecomm/core/ops/internal/concat_operation.h"
 #include "treecomm/core/ops/internal/redistributor.h"
 #include "treecomm/core/ops/internal/row_lists.h"
+#include "treecomm/core/ops/internal/sequence_dims.h"
 #include "treecomm/core/runtime/driver.h"
 #include "treecomm/core/tensor/shape.h"
 #include "treecomm/core/tree/structure_decoding.h"
@@ -37,8 +37,6 @@ struct PlannedParts {
 // By SequenceOrder.
 constexpr std::string_view kOrderNames[] = {"balanced", "zigzag",
                                             "interleaved"};
-constexpr std::array kSplitters = {
-    SequenceSplit::Balanced, SequenceSplit::Zigzag, SequenceSplit::Interleaved};
 
 absl::Status AddLists(Lists lists, const Tree* out, SharedOptions& shared) {
   if (lists == Lists::kRows && out != nullptr) {
@@ -48,36 +46,88 @@ absl::Status AddLists(Lists lists, const Tree* out, SharedOptions& shared) {
   return AddListsOption(lists, shared);
 }
 
-// Checks them too.
-absl::Status AddSharedOptions(const DispatchOptions& options, int ranks,
-                              SharedOptions& shared) {
-  if (!options.split && options.order > SequenceOrder::kInterleaved) {
-    return absl::InvalidArgumentError("order is none of its enum's values");
+// What stands for a dispatch's options in the agreement.
+class SharedDispatchOptions {
+ public:
+  explicit SharedDispatchOptions(const DispatchOptions& options)
+      : options_(options) {}
+
+  // Checks them too.
+  absl::Status AddTo(SharedOptions& shared, int ranks) {
+    const std::optional<SequenceSplit>& split = options_.split;
+    if (!split && options_.order > SequenceOrder::kInterleaved) {
+      return absl::InvalidArgumentError("order is none of its enum's values");
+    }
+    if (split && !options_.documents.empty()) {
+      return absl::InvalidArgumentError(
+          "documents cannot be combined with a split, or with sizes");
+    }
+    dims_ = SequenceDims::Describe(options_.subtree_dims);
+    if (!options_.documents.empty()) {
+      documents_ = ShapeToString(options_.documents);
+    }
+    shared.Add("root", options_.root);
+    shared.Add("dim", split ? split->dim() : options_.dim);
+    shared.Add("the dims of subtrees", dims_);
+    shared.Add("documents", documents_);
+    shared.Add("the split",
+               split ? std::string_view(split->ToString())
+                     : kOrderNames[static_cast<int>(options_.order)]);
+    TC_RETURN_IF_ERROR(AddLists(options_.lists, options_.out, shared));
+    return split ? CheckSplit(*split, ranks) : absl::OkStatus();
   }
-  shared.Add("root", options.root);
-  shared.Add("dim", options.split ? options.split->dim() : options.dim);
-  shared.Add("the split", options.split
-                              ? std::string_view(options.split->ToString())
-                              : kOrderNames[static_cast<int>(options.order)]);
-  TC_RETURN_IF_ERROR(AddLists(options.lists, options.out, shared));
-  return options.split ? CheckSplit(*options.split, ranks) : absl::OkStatus();
+
+ private:
+  const DispatchOptions& options_;
+  std::string dims_;
+  std::string documents_ = "none";
+};
+
+absl::StatusOr<SequenceDims> DimsOf(const Tree& tree,
+                                    const DispatchOptions& options) {
+  return SequenceDims::Of(tree,
+                          options.split ? options.split->dim() : options.dim,
+                          options.subtree_dims, options.lists);
 }
 
-// The length of the first tensor, or else of the first list of rows. `whose`
-// gets its name.
-int64_t FindLength(const Tree& whole, const DispatchOptions& options,
-                   std::string& whose) {
+// Unless the options give its length, that is the one of the first tensor that
+// is split, or else of the first list of rows. `whose` gets where it is from.
+absl::StatusOr<SequenceSplit> FindSplit(const Tree& whole,
+                                        const DispatchOptions& options,
+                                        int ranks, std::string& whose) {
   const bool has_rows = options.lists == Lists::kRows;
   const Tree outside = has_rows ? FoldLists(whole) : Tree();
   const Tree& tree = has_rows ? outside : whole;
-  if (IndexOf(tree).tensors.empty()) {
-    return has_rows ? std::max<int64_t>(FirstListLength(whole, whose), 0) : 0;
+  TC_ASSIGN_OR_RETURN(const SequenceDims dims, DimsOf(tree, options));
+  int dim = options.split ? options.split->dim() : options.dim;
+  std::optional<int64_t> length;
+  for (LeafRef ref : IndexOf(tree).tensors) {
+    const Tensor& tensor = TensorAt(tree, ref);
+    const std::optional<int> own =
+        dims.At(ref.index, tensor).value_or(std::nullopt);
+    if (!own) continue;
+    dim = *own;
+    whose = NameOfLeaf(tree, ref.index);
+    const absl::StatusOr<int> resolved = ResolveDim(dim, tensor.ndim());
+    length = resolved.ok() ? tensor.shape()[*resolved] : 0;
+    break;
   }
-  const LeafRef first = IndexOf(tree).tensors[0];
-  const Tensor& tensor = TensorAt(tree, first);
-  whose = NameOfLeaf(tree, first.index);
-  const absl::StatusOr<int> dim = ResolveDim(options.dim, tensor.ndim());
-  return dim.ok() ? tensor.shape()[*dim] : 0;
+  if (!length && has_rows) {
+    length = std::max<int64_t>(FirstListLength(whole, whose), 0);
+  }
+  if (options.split) {
+    whose = "the split";
+    return options.split->Along(dim);
+  }
+  std::vector<int64_t> bounds = {0, length.value_or(0)};
+  if (!options.documents.empty()) {
+    whose = "`documents`";
+    bounds = options.documents;
+  }
+  SequenceSplit split =
+      SequenceSplit::OfDocuments(bounds, options.order, ranks, dim);
+  TC_RETURN_IF_ERROR(split.status());
+  return split;
 }
 
 // From the whole on the ranks of `holders`, to each rank's part. A list of rows
@@ -86,12 +136,9 @@ absl::StatusOr<PlannedParts> PlanParts(const Tree& whole, const Mesh& holders,
                                        const DispatchOptions& options,
                                        const Topology& topology) {
   std::string whose = "the split";
-  SequenceSplit split =
-      options.split
-          ? *options.split
-          : kSplitters[static_cast<int>(options.order)](
-                FindLength(whole, options, whose), topology.size, options.dim);
-  TC_RETURN_IF_ERROR(split.status());
+  TC_ASSIGN_OR_RETURN(SequenceSplit split,
+                      FindSplit(whole, options, topology.size, whose));
+  TC_ASSIGN_OR_RETURN(const SequenceDims dims, DimsOf(whole, options));
   whose += " has";
   std::vector<int> owners;
   if (options.lists == Lists::kRows) {
@@ -113,8 +160,14 @@ absl::StatusOr<PlannedParts> PlanParts(const Tree& whole, const Mesh& holders,
                           pool.Get(owner, tensor->shape()));
       return BoxTask{tensor->dtype(), src, dst};
     }
-    TC_ASSIGN_OR_RETURN(const int dim, CheckLength(*tensor, split.dim(),
-                                                   split.length(), whose));
+    TC_ASSIGN_OR_RETURN(const std::optional<int> own, dims.At(leaf, *tensor));
+    if (!own) {
+      TC_ASSIGN_OR_RETURN(const Sharding* dst,
+                          pool.Get(Layout::Replicated(line), tensor->shape()));
+      return BoxTask{tensor->dtype(), src, dst};
+    }
+    TC_ASSIGN_OR_RETURN(const int dim,
+                        CheckLength(*tensor, *own, split.length(), whose));
     return BoxTask{tensor->dtype(), src,
                    pool.Get(split, line, tensor->shape(), dim)};
   };
@@ -125,8 +178,7 @@ absl::StatusOr<PlannedParts> PlanParts(const Tree& whole, const Mesh& holders,
 
 struct DispatchOperation {
   absl::Status Propose(Proposal& proposal) {
-    TC_RETURN_IF_ERROR(
-        AddSharedOptions(options, call.size(), proposal.options));
+    TC_RETURN_IF_ERROR(shared.AddTo(proposal.options, call.size()));
     if (options.root != 0) {
       return absl::InvalidArgumentError("Dispatch has no root; call Scatter");
     }
@@ -147,13 +199,13 @@ struct DispatchOperation {
   const Tree& tree;
   const DispatchOptions& options;
   std::optional<SequenceSplit>& split;
+  SharedDispatchOptions shared{options};
   Redistributor redistributor{call, tree, {options.out, options.copy}};
 };
 
 struct ScatterOperation {
   absl::Status Propose(Proposal& proposal) {
-    TC_RETURN_IF_ERROR(
-        AddSharedOptions(options, call.size(), proposal.options));
+    TC_RETURN_IF_ERROR(shared.AddTo(proposal.options, call.size()));
     if (!options.check && !call.prepares()) {
       return absl::InvalidArgumentError(
           "Scatter cannot skip the check, which tells the other ranks what "
@@ -189,6 +241,7 @@ struct ScatterOperation {
   const Tree& tree;
   const DispatchOptions& options;
   std::optional<SequenceSplit>& split;
+  SharedDispatchOptions shared{options};
   Redistributor redistributor{call, tree, {options.out, options.copy}};
   std::optional<Schema> received;
   const PlannedParts* planned = nullptr;
@@ -221,6 +274,7 @@ absl::StatusOr<Dispatched> RunForParts(Communicator& comm, const CallSpec& spec,
 
 absl::StatusOr<Redistribution> PlanWhole(const Tree& part,
                                          const SequenceSplit& split,
+                                         const SequenceDims& dims,
                                          const Topology& topology) {
   const Mesh line({topology.size});
   const Layout everywhere = Layout::Replicated(line);
@@ -229,10 +283,11 @@ absl::StatusOr<Redistribution> PlanWhole(const Tree& part,
       [&](uint32_t leaf) -> absl::StatusOr<std::optional<BoxTask>> {
     const auto* tensor = part.leaves()[leaf].get_if<Tensor>();
     if (tensor == nullptr) return std::nullopt;
-    TC_ASSIGN_OR_RETURN(
-        const int dim,
-        CheckLength(*tensor, split.dim(), split.sizes()[topology.rank],
-                    "the split gives this rank"));
+    TC_ASSIGN_OR_RETURN(const std::optional<int> own, dims.At(leaf, *tensor));
+    if (!own) return std::nullopt;
+    TC_ASSIGN_OR_RETURN(const int dim,
+                        CheckLength(*tensor, *own, split.sizes()[topology.rank],
+                                    "the split gives this rank"));
     TC_ASSIGN_OR_RETURN(const Dims shape,
                         Resized(*tensor, dim, split.length()));
     TC_ASSIGN_OR_RETURN(const Sharding* dst, pool.Get(everywhere, shape));
@@ -244,6 +299,7 @@ absl::StatusOr<Redistribution> PlanWhole(const Tree& part,
 struct UndispatchOperation {
   absl::Status Propose(Proposal& proposal) {
     proposal.options.Add("the split", split.ToString());
+    proposal.options.Add("the dims of subtrees", dims_text);
     TC_RETURN_IF_ERROR(CheckSplit(split, call.size()));
     TC_RETURN_IF_ERROR(AddLists(options.lists, options.out, proposal.options));
     if (options.lists == Lists::kRows) {
@@ -255,11 +311,15 @@ struct UndispatchOperation {
                                           "the split gives this rank"));
     }
     TC_RETURN_IF_ERROR(redistributor.ReadOwnTree());
-    redistributor.RequireSameTensors(proposal, split.dim());
+    TC_ASSIGN_OR_RETURN(
+        dims, SequenceDims::Of(tree, split.dim(), options.subtree_dims,
+                               options.lists));
+    redistributor.RequireSameTensors(
+        proposal, split.dim(), options.subtree_dims.empty() ? nullptr : &dims);
     return redistributor.SetPlanned(
         call.Cached<Redistribution>(
             redistributor.KeyOfOwnTree(proposal.options),
-            [&] { return PlanWhole(tree, split, call.topology()); }),
+            [&] { return PlanWhole(tree, split, dims, call.topology()); }),
         proposal);
   }
   absl::Status Bind(const Agreement&, Work&) { return redistributor.Bind(); }
@@ -269,6 +329,8 @@ struct UndispatchOperation {
   const Tree& tree;  // The same, through FoldLists if they are rows.
   const SequenceSplit& split;
   const UndispatchOptions& options;
+  const std::string dims_text = SequenceDims::Describe(options.subtree_dims);
+  SequenceDims dims = {};
   Redistributor redistributor{call, tree, {options.out, options.copy}};
 };
 

@@ -4,15 +4,18 @@
 //   Tree logits = Forward(part->local);
 //   absl::StatusOr<Tree> whole = Undispatch(comm, logits, part->split);
 //
-// All tensors have the dim, and one length along it. Any length works, and a
-// rank may get no rows. Other leaves pass through. treecomm.h describes the
-// options that operations share; here, plain values do not hinder check=false.
+// All tensors have one length along their dim. Any length works, and a rank may
+// get no rows. Other leaves, and 0-d tensors, pass through. treecomm.h
+// describes the options that operations share; here, plain values do not hinder
+// check=false.
 
 #ifndef TREECOMM_CORE_OPS_SEQUENCE_H_
 #define TREECOMM_CORE_OPS_SEQUENCE_H_
 
 #include <cstdint>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "treecomm/core/layout/sequence_split.h"
@@ -23,7 +26,10 @@
 
 namespace treecomm {
 
-enum class SequenceOrder : uint8_t { kBalanced, kZigzag, kInterleaved };
+// The sequence dim of each of some subtrees. One with none is left whole. The
+// longest path wins, and the empty one is the whole tree. A tensor that no path
+// reaches is an error, unless it is 0-d.
+using SubtreeDims = std::vector<std::pair<Path, std::optional<int>>>;
 
 struct DispatchOptions {
   int dim = 0;
@@ -39,6 +45,12 @@ struct DispatchOptions {
   Timeout timeout = {};
   // Lists::kRows cannot have an `out`.
   Lists lists = Lists::kTree;
+  // In place of `dim`, or of the split's. The split that is returned has the
+  // dim of the first tensor that is split, with keys in sorted order.
+  SubtreeDims subtree_dims = {};
+  // If not empty, `order` applies within each of these packed documents. They
+  // are as in SequenceSplit::OfDocuments, and cannot go with `split`.
+  std::vector<int64_t> documents = {};
 };
 
 struct Dispatched {
@@ -69,6 +81,8 @@ struct UndispatchOptions {
   Timeout timeout = {};
   // Lists::kRows cannot have an `out`, nor skip the check.
   Lists lists = Lists::kTree;
+  // In place of the split's dim. A tensor that is left whole stays on its rank.
+  SubtreeDims subtree_dims = {};
 };
 
 // The whole on every rank, for any tree whose lengths fit `split`.

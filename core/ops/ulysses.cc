@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
-#include <limits>
+#include <map>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -12,6 +12,8 @@
 #include "absl/strings/str_cat.h"
 #include "treecomm/core/base/annotate.h"
 #include "treecomm/core/base/status_macros.h"
+#include "treecomm/core/layout/head_split.h"
+#include "treecomm/core/ops/internal/by_subtree.h"
 #include "treecomm/core/ops/internal/redistributor.h"
 #include "treecomm/core/runtime/driver.h"
 #include "treecomm/core/tensor/shape.h"
@@ -46,30 +48,23 @@ int Resolved(int dim, const Tensor& tensor) {
   return dim < 0 ? dim + tensor.ndim() : dim;
 }
 
-// Who gets which of a tensor's heads.
-absl::StatusOr<Layout> DealHeads(int64_t heads, int64_t groups, int dim,
-                                 const Mesh& line) {
-  if (groups < 1 || heads % groups != 0) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        heads, " heads cannot be dealt in ", groups, " equal groups"));
+BySubtree<bool> QueriesOf(const SeqToHeadsOptions& options) {
+  BySubtree<bool> queries;
+  for (const Path& path : options.queries) queries.emplace_back(path, true);
+  return queries;
+}
+
+absl::StatusOr<Sharding> DealHeads(const HeadSplit& split, HeadCount count,
+                                   const Mesh& line, Shape shape, int dim) {
+  TC_ASSIGN_OR_RETURN(const auto ranges, split.Deal(count));
+  // The planner gathers what it knows that all ranks get.
+  if (std::ranges::count(ranges, std::vector{Interval{0, count.heads}}) ==
+      line.size()) {
+    return Sharding::Of(Layout::Replicated(line), shape);
   }
-  const int ranks = line.size();
-  if (groups >= ranks) {
-    Shard shard = {dim};
-    for (int rank = 0; rank < ranks; ++rank) {
-      shard.sizes.push_back(BalancedPart(groups, ranks, rank).size *
-                            (heads / groups));
-    }
-    return Layout(line, {std::move(shard)});
-  }
-  if (ranks % groups != 0) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(groups, " groups of heads are fewer than the ", ranks,
-                     " ranks, and do not divide them"));
-  }
-  const Shard evenly = {dim, ShardRule::kBalanced};
-  return Layout(Mesh({groups, ranks / groups}),
-                {evenly, heads == groups ? Placement(Replicate()) : evenly});
+  return Sharding::Of(
+      [&](int rank) { return absl::MakeConstSpan(ranges[rank]); },
+      Fingerprint(), line, shape, dim);
 }
 
 absl::StatusOr<Redistribution> PlanToHeads(const Tree& tree,
@@ -79,27 +74,34 @@ absl::StatusOr<Redistribution> PlanToHeads(const Tree& tree,
   TC_RETURN_IF_ERROR(CheckDims(tree, split, options.head_dim,
                                split.sizes()[topology.rank],
                                "the split gives this rank"));
-  int64_t fewest = std::numeric_limits<int64_t>::max();
+  TC_ASSIGN_OR_RETURN(const std::vector<bool> is_query,
+                      ByLeaf(tree, false, QueriesOf(options), "queries",
+                             "values", /*may_lack=*/false));
+  std::vector<HeadCount> counts;
   for (LeafRef ref : IndexOf(tree).tensors) {
     const Tensor& tensor = TensorAt(tree, ref);
-    fewest =
-        std::min(fewest, tensor.shape()[Resolved(options.head_dim, tensor)]);
+    counts.push_back({tensor.shape()[Resolved(options.head_dim, tensor)],
+                      is_query[ref.index]});
   }
+  const HeadSplit heads(counts, topology.size, options.groups,
+                        options.query_heads);
   const Mesh line({topology.size});
   ShardingPool pool;
+  std::map<std::pair<Dims, bool>, absl::StatusOr<Sharding>> dealt;
   const auto task_of =
       [&](uint32_t leaf) -> absl::StatusOr<std::optional<BoxTask>> {
     const auto* tensor = tree.leaves()[leaf].get_if<Tensor>();
     if (tensor == nullptr) return std::nullopt;
     const int rows = Resolved(split.dim(), *tensor);
-    const int heads = Resolved(options.head_dim, *tensor);
+    const int dim = Resolved(options.head_dim, *tensor);
     TC_ASSIGN_OR_RETURN(const Dims shape,
                         Resized(*tensor, rows, split.length()));
-    TC_ASSIGN_OR_RETURN(
-        const Layout dealt,
-        DealHeads(shape[heads], options.groups.value_or(fewest), heads, line));
-    TC_ASSIGN_OR_RETURN(const Sharding* dst, pool.Get(dealt, shape));
-    return BoxTask{tensor->dtype(), pool.Get(split, line, shape, rows), dst};
+    absl::StatusOr<Sharding>& dst = dealt[{shape, is_query[leaf]}];
+    if (!dst.ok()) {
+      dst = DealHeads(heads, {shape[dim], is_query[leaf]}, line, shape, dim);
+    }
+    TC_RETURN_IF_ERROR(dst.status());
+    return BoxTask{tensor->dtype(), pool.Get(split, line, shape, rows), &*dst};
   };
   return Redistribution::Make(tree, task_of, topology);
 }
@@ -109,6 +111,8 @@ struct SeqToHeadsOperation {
     proposal.options.Add("the split", split.ToString());
     proposal.options.Add("head_dim", options.head_dim);
     proposal.options.Add("groups", groups);
+    proposal.options.Add("queries", queries);
+    proposal.options.Add("query_heads", query_heads);
     TC_RETURN_IF_ERROR(CheckSplit(split, call.size()));
     TC_RETURN_IF_ERROR(redistributor.ReadOwnTree());
     redistributor.RequireSameTensors(proposal, split.dim());
@@ -128,6 +132,12 @@ struct SeqToHeadsOperation {
   const SeqToHeadsOptions& options;
   const std::string groups =
       options.groups ? absl::StrCat(*options.groups) : "none";
+  const std::string queries =
+      options.queries.empty()
+          ? "none"
+          : DescribeSubtrees(QueriesOf(options), [](bool) { return "those"; });
+  const std::string query_heads =
+      options.query_heads ? absl::StrCat(*options.query_heads) : "none";
   Redistributor redistributor{call, tree, {options.out, options.copy}};
 };
 

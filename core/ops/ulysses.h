@@ -5,6 +5,7 @@
 //   absl::StatusOr<Tree> rows = HeadsToSeq(comm, Attention(*qkv), split);
 //
 // Rows arrive in the order of the whole sequence, also from a zigzag split.
+// SequenceSplit::Along serves tensors that have their rows along another dim.
 // Leaves that are not tensors pass through. treecomm.h describes the options
 // that operations share; here, plain values do not hinder check=false.
 
@@ -30,14 +31,24 @@ struct SeqToHeadsOptions {
   // the count, as it must when Q and K go in separate calls.
   //
   // With at least as many groups as ranks, they are dealt by the balanced rule.
-  // With fewer, their count must divide the ranks. Each then goes to a run of
-  // ranks, which all get the head of a leaf that has one in each group, and
-  // share out those of other leaves by the balanced rule.
+  //
+  // With fewer, whose count divides the ranks, each goes to a run of ranks.
+  // These all get the head of a leaf that has one in each group, unless it is
+  // among `queries`. They share out other heads by the balanced rule.
+  //
+  // Otherwise the query heads are dealt by the balanced rule. A rank gets their
+  // one KV head or, if they lie in several groups, a KV head for each query.
   std::optional<int64_t> groups = {};
   const Tree* out = nullptr;
   bool copy = false;
   bool check = true;
   Timeout timeout = {};
+  // The subtrees that are queries, whose heads are never repeated. Nothing else
+  // tells them from KV heads when both are equally many.
+  std::vector<Path> queries = {};
+  // Their count. Only KV heads in a call of their own need it, and only if
+  // their groups are fewer than the ranks and do not divide them.
+  std::optional<int64_t> query_heads = {};
 };
 
 absl::StatusOr<Tree> SeqToHeads(Communicator& comm, const Tree& tree,

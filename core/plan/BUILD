@@ -19,6 +19,7 @@ tc_library(
         "//core/base",
         "//core/layout",
         "//core/tensor",
+        "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/types:span",
     ],
 )

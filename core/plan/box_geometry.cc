@@ -197,6 +197,20 @@ bool ReceiversCanReduce(const Sharding& src, const Sharding& dst,
   return own_share <= even_share + even_share / (group - 2);
 }
 
+// The most ranges of one dim that are equal. Each is sent its elements.
+int64_t MostRepeats(const Sharding& dst) {
+  int64_t most = 1;
+  for (const Axis& axis : dst.axes()) {
+    int64_t repeats = 1;
+    for (size_t i = 1; i < axis.ranges.size(); ++i) {
+      repeats =
+          axis.ranges[i].start == axis.ranges[i - 1].start ? repeats + 1 : 1;
+      most = std::max(most, repeats);
+    }
+  }
+  return most;
+}
+
 // Geometry::cost. In doubles, since the worst case can overflow an int64.
 int64_t CostOf(const Sharding& src, const Sharding& dst, const Geometry& g,
                const Topology& topology) {
@@ -211,7 +225,8 @@ int64_t CostOf(const Sharding& src, const Sharding& dst, const Geometry& g,
   }
   const double share = std::ceil(g.nested ? needed / sends : held / group);
   if (g.to_all) sends = topology.traits.has_all_gather ? 1 : 0;
-  double cost = g.nested ? 0 : held * sends + needed;
+  const double copies = sends * static_cast<double>(MostRepeats(dst));
+  double cost = g.nested ? 0 : held * copies + needed;
   if (group > 1 && held > 0) {
     // Each region in a rank's share is a reduction, whose operands are aligned.
     double regions = 1;

@@ -22,13 +22,6 @@ int64_t BalancedPartAt(int64_t length, int64_t parts, int64_t element) {
                                        : (element - extra) / least;
 }
 
-// Leaves room to align each peer's messages, and large pieces.
-int64_t BoundWithoutPadding(const Topology& topology) {
-  const int64_t bound = topology.staging_bytes;
-  return bound - bound / 128 -
-         std::min(4 * kPackAlignment * topology.size, bound / 4);
-}
-
 // Adds tensors to a step of two rounds until its staging could pass the bound.
 // A tensor too large for one step is sliced over several. All ranks count the
 // busiest rank's cost, so they agree on the steps. A plain move uses only a

@@ -13,6 +13,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <vector>
 
 #include "absl/types/span.h"
@@ -77,6 +78,16 @@ enum class Space : uint8_t {
 struct Piece {
   static constexpr uint32_t kWhole = std::numeric_limits<uint32_t>::max();
 
+  Piece() = default;
+  Piece(Space space, uint32_t tensor, uint32_t box, int64_t offset,
+        int64_t bytes, std::optional<DType> cast = {})
+      : space(space),
+        cast(cast),
+        tensor(tensor),
+        box(box),
+        offset(offset),
+        bytes(bytes) {}
+
   static Piece Scratch(int64_t offset, int64_t bytes) {
     return {Space::kScratch, 0, kWhole, offset, bytes};
   }
@@ -86,10 +97,13 @@ struct Piece {
   }
 
   Piece Part(int64_t start, int64_t size) const {
-    return {space, tensor, box, offset + start, size};
+    return {space, tensor, box, offset + start, size, cast};
   }
 
   Space space;
+  // If set, the piece is read or written as this dtype, which is not its
+  // tensor's. `offset` and `bytes` then count in it.
+  std::optional<DType> cast;
   uint32_t tensor;  // Which input or output.
   uint32_t box;     // kWhole, or where its intervals start in Plan::boxes.
   int64_t offset;

@@ -245,6 +245,12 @@ Pieces WholePieces(Space space, TensorTable table, uint32_t first,
   return pieces;
 }
 
+int64_t BoundWithoutPadding(const Topology& topology) {
+  const int64_t bound = topology.staging_bytes;
+  return bound - bound / 128 -
+         std::min(4 * kPackAlignment * topology.size, bound / 4);
+}
+
 void PlanSend(absl::Span<const Piece> pieces, int peer, RoundSpan rounds,
               const Topology& topology, Plan& plan) {
   PlanStream(Kind::kSend, peer, true, pieces, rounds, topology, plan);

@@ -20,6 +20,9 @@ namespace treecomm::internal {
 Pieces WholePieces(Space space, TensorTable table, uint32_t first,
                    uint32_t count);
 
+// The staging bound, less room to align each peer's messages, and large pieces.
+int64_t BoundWithoutPadding(const Topology& topology);
+
 void PlanSend(absl::Span<const Piece> pieces, int peer, RoundSpan rounds,
               const Topology& topology, Plan& plan);
 void PlanRecv(absl::Span<const Piece> pieces, int peer, RoundSpan rounds,

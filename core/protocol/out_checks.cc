@@ -88,15 +88,7 @@ class OverlapCheck {
       const Tensor& tensor = TensorAt(out, ref);
       const Use use = {&tensor, tree, ref.index, position++, true};
       if (tensor.num_bytes() == 0) continue;
-      std::string problem;
-      if (tensor.location() != device) {
-        problem = absl::StrCat(" is on ", tensor.location().ToString(),
-                               ", but the communicator on ", device.ToString());
-      } else if (tensor.is_read_only()) {
-        problem = " is read-only";
-      } else if (OverlapsItself(tensor)) {
-        problem = " overlaps itself";
-      }
+      const std::string problem = WhyNotWritable(tensor, device);
       if (!problem.empty())
         return absl::InvalidArgumentError(Name(use) + problem);
       Add(use);
@@ -169,6 +161,15 @@ bool CanHold(const Tree& out, const Schema& result) {
 }
 
 }  // namespace
+
+std::string WhyNotWritable(const Tensor& tensor, Location device) {
+  if (tensor.location() != device) {
+    return absl::StrCat(" is on ", tensor.location().ToString(),
+                        ", but the communicator on ", device.ToString());
+  }
+  if (tensor.is_read_only()) return " is read-only";
+  return OverlapsItself(tensor) ? " overlaps itself" : "";
+}
 
 absl::Status CheckOuts(absl::Span<const Tree> outs,
                        absl::Span<const Tree* const> inputs, Location device,

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -27,6 +28,9 @@ struct Tie {
   uint32_t first;  // The earliest of all that are this view.
   uint32_t repeat;
 };
+
+// " is read-only", or the like, for a tensor with elements. Empty if it can be.
+std::string WhyNotWritable(const Tensor& tensor, Location device);
 
 // What this rank can check alone: that the tensors can be written, are on the
 // device, and overlap nothing. `inputs[i]`, which may be null and must be

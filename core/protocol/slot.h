@@ -30,7 +30,7 @@
 
 namespace treecomm::internal {
 
-inline constexpr uint8_t kProtocolVersion = 4;
+inline constexpr uint8_t kProtocolVersion = 5;
 
 // Every rank's slot in an agreement has this many bytes.
 constexpr size_t SlotCapacity(int ranks) {

@@ -16,6 +16,7 @@ filegroup(
 tc_library(
     name = "tensor",
     srcs = [
+        "coverage.cc",
         "dlpack.cc",
         "dtype.cc",
         "overlap.cc",
@@ -23,6 +24,7 @@ tc_library(
         "tensor.cc",
     ],
     hdrs = [
+        "coverage.h",
         "dlpack.h",
         "dtype.h",
         "formats.h",

@@ -249,6 +249,29 @@ struct Element;
 TC_FOR_EACH_FORMAT(TC_DEFINE_ELEMENT)
 #undef TC_DEFINE_ELEMENT
 
+// Calls `visit(Element<dtype>())`, for a dtype that is IsFloat.
+TC_EITHER_SIDE
+template <typename Visit>
+TC_HOST_DEVICE inline void VisitFloat(DType dtype, Visit visit) {
+  if (dtype == DType::kF8E4M3FN) visit(Element<DType::kF8E4M3FN>());
+  if (dtype == DType::kF8E5M2) visit(Element<DType::kF8E5M2>());
+  if (dtype == DType::kF16) visit(Element<DType::kF16>());
+  if (dtype == DType::kBF16) visit(Element<DType::kBF16>());
+  if (dtype == DType::kF32) visit(Element<DType::kF32>());
+  if (dtype == DType::kF64) visit(Element<DType::kF64>());
+}
+
+// The second half of a Cast. Unlike Store, it saturates a format that has no
+// infinity.
+template <typename Format>
+TC_HOST_DEVICE inline typename Format::Stored CastFromFloat(float value) {
+  if constexpr (std::is_same_v<Format, Element<DType::kF8E4M3FN>>) {
+    if (value > Format::kHighest) value = Format::kHighest;
+    if (value < Format::kLowest) value = Format::kLowest;
+  }
+  return Format::Store(value);
+}
+
 }  // namespace treecomm::internal
 
 #endif  // TREECOMM_CORE_TENSOR_FORMATS_H_

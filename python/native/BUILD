@@ -43,6 +43,7 @@ tc_library(
         "//backends/gloo",
         "//backends/host",
         "//core",
+        "//core/layout",
         "//explain",
         "//explain:notation",
         "//sim",

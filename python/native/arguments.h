@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -38,6 +39,10 @@ T ToInteger(nb::handle object) {
     RaiseExpected("a smaller integer", object);
   }
   return static_cast<T>(value);
+}
+
+inline std::optional<int64_t> ToOptionalInteger(nb::handle object) {
+  return object.is_none() ? std::nullopt : std::optional(ToInteger(object));
 }
 
 template <typename Container = Dims>

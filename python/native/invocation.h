@@ -81,6 +81,11 @@ class Invocation {
   // For a call with no tree to carry the error: raises it on this rank alone.
   void RaiseIfRefused() const { Check(refusal_); }
 
+  // `tree`, or else the invalid one that carries the error.
+  Tree UnlessRefused(Tree tree) const {
+    return refusal_.ok() ? std::move(tree) : Tree::Invalid(refusal_);
+  }
+
   // At most one of these options may be set.
   Summation ToSummation(bool deterministic, bool fast_halves, bool any_order);
 
@@ -245,9 +250,11 @@ void DefineOperation(CommunicatorType& type, const std::string& name,
   }
 }
 
-// Those of core/ops/, in two groups.
+// Those of core/ops/, in groups.
 void DefineCollectives(CommunicatorType& type);
+void DefineSequenceOperations(CommunicatorType& type);
 void DefineShardedOperations(CommunicatorType& type);
+void DefineTransfer(CommunicatorType& type);
 
 }  // namespace treecomm::python
 

@@ -48,6 +48,12 @@ nb::object RecallKey(const Key& key) {
   return made;
 }
 
+Path ToPath(nb::handle keys) {
+  Path path;
+  for (nb::handle key : keys) path.push_back(ToKey(key));
+  return path;
+}
+
 nb::object MakePath(const Path& path) {
   nb::list keys;
   for (const Key& key : path) keys.append(MakeKey(key));

@@ -23,6 +23,7 @@ inline std::optional<int64_t> Int64Of(PyObject* object) {
 // Keys that are equal in Python give one Key. It raises for one that is not a
 // plain value.
 Key ToKey(nb::handle key);
+Path ToPath(nb::handle keys);
 
 // For a key in a tree, which is faster when its structure recurs.
 nb::object RecallKey(const Key& key);

@@ -5,34 +5,17 @@
 #include <variant>
 #include <vector>
 
-#include "treecomm/core/layout/sequence_split.h"
+#include "treecomm/explain/notation.h"
 #include "treecomm/python/native/arguments.h"
 #include "treecomm/python/native/keys.h"
 #include "treecomm/python/native/option_trees.h"
+#include "treecomm/python/native/trees.h"
+#include "treecomm/python/native/value_types.h"
 
 namespace treecomm::python {
 namespace {
 
 using nb::literals::operator""_a;
-
-// C++ finds a bad argument at an operation, and Python at once.
-template <typename T>
-T Valid(T value) {
-  Check(value.status());
-  return value;
-}
-
-// `hash` gives any hashable object.
-template <typename T, typename Hash>
-void DefineValue(nb::class_<T>& type, Hash hash) {
-  type.def(
-          "__eq__", [](const T& a, const T& b) { return a == b; },
-          nb::is_operator())
-      .def("__hash__", [hash](const T& self) { return nb::hash(hash(self)); })
-      .def("__repr__", [](const T& self) { return MakeText(self.ToString()); })
-      .def("__copy__", [](nb::handle self) { return self; })
-      .def("__deepcopy__", [](nb::handle self, nb::handle) { return self; });
-}
 
 Mesh ToMesh(nb::handle nested, nb::handle names) {
   const nb::object grid = FromPackage("_placements", "read_grid")(nested);
@@ -197,66 +180,6 @@ void DefineLayout(nb::module_& module) {
           "The offset and shape of a rank's part, or None outside the mesh.");
 }
 
-void DefineSequenceSplit(nb::module_& module) {
-  nb::class_<SequenceSplit> type(module, "SequenceSplit",
-                                 "Which rows of a sequence each rank has.");
-  DefineValue(type, [](const SequenceSplit& self) {
-    return MakeText(self.ToString());
-  });
-  type.def(
-          "__init__",
-          [](SequenceSplit* self, nb::handle sizes, int dim) {
-            new (self) SequenceSplit(
-                Valid(SequenceSplit::FromSizes(ToIntegers(sizes), dim)));
-          },
-          "sizes"_a, "dim"_a = 0)
-      .def_static(
-          "balanced",
-          [](int64_t length, int ranks, int dim) {
-            return Valid(SequenceSplit::Balanced(length, ranks, dim));
-          },
-          "length"_a, "ranks"_a, "dim"_a = 0,
-          "The first ranks get one row more than the rest.")
-      .def_static(
-          "zigzag",
-          [](int64_t length, int ranks, int dim) {
-            return Valid(SequenceSplit::Zigzag(length, ranks, dim));
-          },
-          "length"_a, "ranks"_a, "dim"_a = 0,
-          "For causal attention: of 2 * ranks balanced chunks, rank r has "
-          "chunk "
-          "r and then the r-th from the end.")
-      .def_static(
-          "interleaved",
-          [](int64_t length, int ranks, int dim) {
-            return Valid(SequenceSplit::Interleaved(length, ranks, dim));
-          },
-          "length"_a, "ranks"_a, "dim"_a = 0,
-          "Row i is on rank i mod ranks, as a DistributedSampler deals.")
-      .def_prop_ro("dim", &SequenceSplit::dim, "The dim that is split.")
-      .def_prop_ro("length", &SequenceSplit::length, "The rows of all ranks.")
-      .def_prop_ro(
-          "sizes",
-          [](const SequenceSplit& self) {
-            return nb::list(MakeTuple(self.sizes()));
-          },
-          "The number of rows of each rank.")
-      .def(
-          "ranges",
-          [](const SequenceSplit& self, int rank) {
-            if (rank < 0 || rank >= self.ranks()) {
-              RaiseExpected("a rank of the split", nb::int_(rank));
-            }
-            nb::list ranges;
-            for (const Interval& rows : self.RangesOf(rank)) {
-              ranges.append(nb::handle(&PyRange_Type)(rows.start,
-                                                      rows.start + rows.size));
-            }
-            return ranges;
-          },
-          "rank"_a, "A rank's rows, in the order in which it holds them.");
-}
-
 Layouts FromFunction(nb::handle object) {
   return Layouts(
       [function = Share(nb::borrow(object))](
@@ -287,9 +210,19 @@ Layouts ToLayoutsAt(OptionWalk& walk, nb::handle object) {
   return Layouts::Dict(std::move(items));
 }
 
+Layouts::Function ParseText(nb::handle text, nb::handle parts) {
+  return Check(explain::ParseLayoutsOfParts(
+      TextOf(text), Converter().Flatten(parts, Use::kShapes)));
+}
+
 }  // namespace
 
-Layouts ToLayouts(nb::handle object) {
+Layouts ToLayouts(nb::handle object, nb::handle parts) {
+  if (PyUnicode_Check(object.ptr())) {
+    // One layout for all is quicker to agree on than a function.
+    const absl::StatusOr<Layout> only = explain::ParseLayout(TextOf(object));
+    return only.ok() ? Layouts(*only) : Layouts(ParseText(object, parts));
+  }
   OptionWalk walk(object);
   return ToLayoutsAt(walk, object);
 }
@@ -297,7 +230,18 @@ Layouts ToLayouts(nb::handle object) {
 void DefineLayouts(nb::module_& module) {
   DefineMesh(module);
   DefineLayout(module);
-  DefineSequenceSplit(module);
+  module.def(
+      "parse_layouts",
+      [](const nb::str& text, nb::handle parts) {
+        return nb::cpp_function([layout_of = ParseText(text, parts)](
+                                    nb::handle path, nb::handle, int ndim) {
+          // The text has no condition on dtypes.
+          const std::optional<Layout> layout =
+              layout_of(ToPath(path), DType::kU8, ndim);
+          return layout ? nb::cast(Valid(*layout)) : nb::none();
+        });
+      },
+      "text"_a, "parts"_a.none());
 }
 
 }  // namespace treecomm::python

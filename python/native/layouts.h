@@ -1,4 +1,4 @@
-// Meshes, layouts and sequence splits in Python. All of this needs the GIL.
+// Meshes and layouts in Python. All of this needs the GIL.
 
 #ifndef TREECOMM_PYTHON_NATIVE_LAYOUTS_H_
 #define TREECOMM_PYTHON_NATIVE_LAYOUTS_H_
@@ -8,11 +8,12 @@
 
 namespace treecomm::python {
 
-// From a Layout, None, a function, or a tree of those. The result may be used
-// without the GIL. A function that raises gives an invalid layout.
-Layouts ToLayouts(nb::handle object);
+// From a Layout, None, a function, a tree of those, or text for the tree of
+// this rank's `parts`. The result may be used without the GIL. A function that
+// raises gives an invalid layout.
+Layouts ToLayouts(nb::handle object, nb::handle parts);
 
-// Mesh, Layout and SequenceSplit.
+// Mesh, Layout and parse_layouts.
 void DefineLayouts(nb::module_& module);
 
 }  // namespace treecomm::python

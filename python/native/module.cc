@@ -9,6 +9,7 @@
 #include "treecomm/python/native/invocation.h"
 #include "treecomm/python/native/layouts.h"
 #include "treecomm/python/native/reports.h"
+#include "treecomm/python/native/splits.h"
 #include "treecomm/python/native/trees.h"
 #include "treecomm/python/native/work.h"
 
@@ -123,7 +124,9 @@ void DefineCommunicator(nb::module_& module) {
           },
           "src"_a);
   DefineCollectives(type);
+  DefineSequenceOperations(type);
   DefineShardedOperations(type);
+  DefineTransfer(type);
 }
 
 // A run has no agreement to carry an error, so the other ranks learn of this
@@ -181,6 +184,7 @@ NB_MODULE(_core, module) {
   module.doc() = "The native part of treecomm.";
   python::DefineTrees(module);
   python::DefineLayouts(module);
+  python::DefineSplits(module);
   python::DefineCommunicator(module);
   python::DefinePrepared(module);
   python::DefineWork(module);

@@ -39,7 +39,7 @@ nb::object Explain(nb::handle tree, const nb::list& operands, nb::handle src,
   const auto to_layouts = [&](nb::handle layouts) {
     return PyUnicode_Check(layouts.ptr())
                ? Check(explain::ParseLayouts(TextOf(layouts), specs))
-               : ToLayouts(layouts);
+               : ToLayouts(layouts, tree);
   };
   const Layouts from = to_layouts(src);
   const Layouts to = to_layouts(dst);

@@ -59,6 +59,7 @@ def run_snippets_and_train(comm):
     run_snippets("docs/migrating.md")
     run_snippets("docs/gradients.md")
     run_snippets("docs/rows.md")
+    run_snippets("docs/sequences.md")
     run_snippets("docs/values.md")
     with contextlib.redirect_stdout(io.StringIO()) as output:
         runpy.run_path(TRAINING, run_name="__main__")

@@ -6,6 +6,7 @@ when this rank has nothing in a place where another's leaf may.
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -14,8 +15,8 @@ import torch
 import treecomm
 from treecomm import Communicator, Layout, Partial, Replicate, SequenceSplit, Shard
 
-from . import _core
-from ._graph import Call, Tensors, by_path, from_rank_order, on, rows_of
+from . import _core, _dims, _heads
+from ._graph import Call, Tensors, by_path, dims_of, from_rank_order, on, rows_of
 from ._paths import Path, Prefix, nest
 from ._types import Layouts, Timeout, Tree
 
@@ -25,27 +26,50 @@ def _line(comm: Communicator, placement: Shard | Partial) -> Layout:
 
 
 def dispatch(
-    comm: Communicator, tree: Tree, *, lists: Any, check: bool, timeout: Timeout, **options: Any
+    comm: Communicator,
+    tree: Tree,
+    *,
+    dim: Any,
+    lists: Any,
+    check: bool,
+    timeout: Timeout,
+    **options: Any,
 ) -> tuple[Tree, SequenceSplit]:
-    options |= {"lists": lists or "tree"}  # Any warning has been given.
-    local, split = comm.dispatch(_core.Tracked(tree), check=check, timeout=timeout, **options)
+    # Any warning has been given.
+    options |= {"lists": lists or "tree"}
+    dim = dim if options["split"] is None else _dims.beside_split(dim, ...)
+    local, split = comm.dispatch(_core.Tracked(tree), dim, check=check, timeout=timeout, **options)
+    call = Call(comm, tree, local)
+    dims = dims_of(call.results, _dims.beside_split(dim, split.dim))
 
     def rule(grads: Tensors, saved: Tensors) -> Tensors:
-        return dict(on(comm.undispatch, grads, split, check=check, timeout=timeout))
+        moved: Tensors = {}
+        if rows := {path: grad for path, grad in grads.items() if dims[path] is not None}:
+            along = nest({path: dims[path] for path in rows})
+            moved |= on(comm.undispatch, rows, split, along, check=check, timeout=timeout)
+        if whole := {path: grad for path, grad in grads.items() if dims[path] is None}:
+            moved |= on(comm.all_reduce, whole, check=check, timeout=timeout)
+        return moved
 
-    return Call(comm, tree, local).attach(rule), split
+    return call.attach(rule), split
 
 
 def undispatch(
-    comm: Communicator, tree: Tree, *, split: SequenceSplit, lists: Any, **options: Any
+    comm: Communicator, tree: Tree, *, split: SequenceSplit, dim: Any, lists: Any, **options: Any
 ) -> Tree:
-    whole = comm.undispatch(_core.Tracked(tree), split, lists=lists or "tree", **options)
+    whole = comm.undispatch(_core.Tracked(tree), split, dim, lists=lists or "tree", **options)
+    call = Call(comm, tree, whole)
+    dims = dims_of(call.results, split.dim if dim is ... else dim)
 
     def rule(grads: Tensors, saved: Tensors) -> Tensors:
         mine = split.ranges(comm.rank)
-        return {path: rows_of(grad, split.dim, mine) for path, grad in grads.items()}
+        # `dispatch` will add up the ranks' shares of a leaf that is left whole.
+        return {
+            path: grad / comm.size if (d := dims[path]) is None else rows_of(grad, d, mine)
+            for path, grad in grads.items()
+        }
 
-    return Call(comm, tree, whole).attach(rule)
+    return call.attach(rule)
 
 
 def _own_part(whole: torch.Tensor, shape: torch.Size, dim: int, rows: slice) -> torch.Tensor:
@@ -86,42 +110,46 @@ def all_gather_concat(
     return call.attach(rule)
 
 
-def _dealt_evenly(heads: int, groups: int, ranks: int) -> bool:
-    return groups % ranks == 0 or (groups < ranks and (heads == groups or heads % ranks == 0))
-
-
 def seq_to_heads(
     comm: Communicator,
     tree: Tree,
     *,
     split: SequenceSplit,
     head_dim: int,
-    groups: int | None,
+    seq_dim: int | None,
     check: bool,
     timeout: Timeout,
     **options: Any,
 ) -> Tree:
+    shared: dict[str, Any] = {"seq_dim": seq_dim, "timeout": timeout}
     result = comm.seq_to_heads(
-        _core.Tracked(tree), split, head_dim, groups, check=check, timeout=timeout, **options
+        _core.Tracked(tree), split, head_dim, check=check, **shared, **options
     )
     call = Call(comm, tree, result)
-    heads = {path: x.shape[head_dim] for path, x in call.inputs.items()}
-    if not check:  # The way back knows the other ranks' counts only if all are equal.
-        arrays = [x for x in _core.flatten(tree)[0] if getattr(x, "ndim", 0)]
-        groups = groups or min(x.shape[head_dim] for x in arrays)
-        check = not all(_dealt_evenly(count, groups, comm.size) for count in heads.values())
+    counts = {p: x.shape[head_dim] for p, x in call.given.items() if getattr(x, "ndim", 0)}
+    dealing = options["groups"], options["queries"], options["query_heads"]
 
     def rule(grads: Tensors, saved: Tensors) -> Tensors:
+        dealt = _heads.deal(counts, comm.size, *dealing)
+        # An unchecked call knows the other ranks' counts only if all are equal.
+        uneven = any(len(set(map(len, dealt[path]))) > 1 for path in grads)
         joined: Tensors = on(
-            comm.heads_to_seq, grads, split, head_dim, check=check, timeout=timeout
+            comm.heads_to_seq, grads, split, head_dim, check=check or uneven, **shared
         )
         for path, grad in joined.items():
-            if grad.shape[head_dim] != heads[path]:  # A run of ranks shared each head.
-                dim, copies = head_dim % grad.ndim, grad.shape[head_dim] // heads[path]
-                joined[path] = grad.unflatten(dim, (heads[path], copies)).sum(dim + 1)
+            if grad.shape[head_dim] != counts[path]:
+                joined[path] = _add_repeats(grad, head_dim, list(itertools.chain(*dealt[path])))
         return joined
 
     return call.attach(rule)
+
+
+def _add_repeats(grad: torch.Tensor, dim: int, heads: list[int]) -> torch.Tensor:
+    """`heads`, which are sorted, say whose gradient each entry of `dim` is."""
+    repeats = [len(list(run)) for _, run in itertools.groupby(heads)]
+    if min(repeats) == max(repeats):
+        return grad.unflatten(dim, (len(repeats), repeats[0])).sum(dim % grad.ndim + 1)
+    return torch.cat([run.sum(dim, keepdim=True) for run in grad.split(repeats, dim)], dim)
 
 
 def heads_to_seq(
@@ -131,10 +159,12 @@ def heads_to_seq(
     split: SequenceSplit,
     head_dim: int,
     heads: list[int] | None,
+    seq_dim: int | None,
     check: bool,
     timeout: Timeout,
     **options: Any,
 ) -> Tree:
+    split = split if seq_dim is None else split.along(seq_dim)
     result = comm.heads_to_seq(
         _core.Tracked(tree), split, head_dim, heads=heads, check=check, timeout=timeout, **options
     )
@@ -163,7 +193,9 @@ def heads_to_seq(
 class _RecordedLayouts:
     """Remembers what layout functions returned, which may have changed by the backward pass."""
 
-    def __init__(self, layouts: Layouts) -> None:
+    def __init__(self, layouts: Layouts, tree: Tree) -> None:
+        if isinstance(layouts, str):
+            layouts = _core.parse_layouts(layouts, tree)
         self._prefix = Prefix(layouts)
         self._returned: dict[Path, Layout | None] = {}
         self.argument = layouts
@@ -223,7 +255,7 @@ def reshard(
     timeout: Timeout,
     **options: Any,
 ) -> Tree:
-    before, after = _RecordedLayouts(src), _RecordedLayouts(dst)
+    before, after = _RecordedLayouts(src, tree), _RecordedLayouts(dst, tree)
     summation = {name: options[name] for name in ("deterministic", "fast_halves", "any_order")}
     result = comm.reshard(
         _core.Tracked(tree),

@@ -57,6 +57,18 @@ class SequenceSplit:
     def length(self) -> int: ...
     @property
     def sizes(self) -> list[int]: ...
+    @staticmethod
+    def of_documents(
+        cu_seqlens: Any,
+        ranks: int,
+        dim: int = 0,
+        order: Literal["balanced", "zigzag", "interleaved"] = "balanced",
+    ) -> SequenceSplit: ...
+    def along(self, dim: int) -> SequenceSplit: ...
+    @property
+    def order(self) -> Literal["balanced", "zigzag", "interleaved", "sizes"]: ...
+    @property
+    def documents(self) -> tuple[int, ...] | None: ...
     def ranges(self, rank: int) -> list[range]: ...
 
 class Trace:
@@ -253,11 +265,13 @@ class Communicator:
     def dispatch(
         self,
         tree: Tree,
-        dim: int = 0,
+        dim: Tree = ...,
         *,
         split: SequenceSplit | None = None,
         sizes: Sequence[int] | None = None,
         order: Literal["balanced", "zigzag", "interleaved"] = "balanced",
+        documents: Any = None,
+        seq_dim: int | None = None,
         lists: Literal["tree", "rows"] | None = None,
         out: Tree = None,
         copy: bool = False,
@@ -269,11 +283,13 @@ class Communicator:
     def dispatch(
         self,
         tree: Tree,
-        dim: int = 0,
+        dim: Tree = ...,
         *,
         split: SequenceSplit | None = None,
         sizes: Sequence[int] | None = None,
         order: Literal["balanced", "zigzag", "interleaved"] = "balanced",
+        documents: Any = None,
+        seq_dim: int | None = None,
         lists: Literal["tree", "rows"] | None = None,
         out: Tree = None,
         copy: bool = False,
@@ -286,11 +302,13 @@ class Communicator:
         self,
         tree: Tree = None,
         root: int = 0,
-        dim: int = 0,
+        dim: Tree = ...,
         *,
         split: SequenceSplit | None = None,
         sizes: Sequence[int] | None = None,
         order: Literal["balanced", "zigzag", "interleaved"] = "balanced",
+        documents: Any = None,
+        seq_dim: int | None = None,
         lists: Literal["tree", "rows"] | None = None,
         out: Tree = None,
         copy: bool = False,
@@ -303,11 +321,13 @@ class Communicator:
         self,
         tree: Tree = None,
         root: int = 0,
-        dim: int = 0,
+        dim: Tree = ...,
         *,
         split: SequenceSplit | None = None,
         sizes: Sequence[int] | None = None,
         order: Literal["balanced", "zigzag", "interleaved"] = "balanced",
+        documents: Any = None,
+        seq_dim: int | None = None,
         lists: Literal["tree", "rows"] | None = None,
         out: Tree = None,
         copy: bool = False,
@@ -319,6 +339,7 @@ class Communicator:
         self,
         tree: Tree,
         split: SequenceSplit,
+        dim: Tree = ...,
         *,
         lists: Literal["tree", "rows"] | None = None,
         out: Tree = None,
@@ -334,6 +355,9 @@ class Communicator:
         head_dim: int = 1,
         groups: int | None = None,
         *,
+        queries: Any = None,
+        query_heads: int | None = None,
+        seq_dim: int | None = None,
         out: Tree = None,
         copy: bool = False,
         check: bool = True,
@@ -347,6 +371,7 @@ class Communicator:
         head_dim: int = 1,
         *,
         heads: Sequence[int] | None = None,
+        seq_dim: int | None = None,
         out: Tree = None,
         copy: bool = False,
         check: bool = True,
@@ -369,6 +394,29 @@ class Communicator:
         timeout: Timeout = None,
         async_op: bool = False,
     ) -> Tree: ...
+    def transfer(
+        self,
+        have: Tree = None,
+        want: Tree = None,
+        *,
+        cast: bool = False,
+        unused: Literal["error", "ignore"] = "error",
+        fills: Tree = None,
+        progress: Callable[[int, int], object] | None = None,
+        timeout: Timeout = None,
+        async_op: bool = False,
+    ) -> Any: ...
+    def prepare_transfer(
+        self,
+        have: Tree = None,
+        want: Tree = None,
+        *,
+        cast: bool = False,
+        unused: Literal["error", "ignore"] = "error",
+        fills: Tree = None,
+        progress: Callable[[int, int], object] | None = None,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
     def distribute(
         self,
         tree: Tree,
@@ -516,11 +564,13 @@ class Communicator:
         self,
         tree: Tree = None,
         root: int = 0,
-        dim: int = 0,
+        dim: Tree = ...,
         *,
         split: SequenceSplit | None = None,
         sizes: Sequence[int] | None = None,
         order: Literal["balanced", "zigzag", "interleaved"] = "balanced",
+        documents: Any = None,
+        seq_dim: int | None = None,
         lists: Literal["tree", "rows"] | None = None,
         out: Tree = None,
         copy: bool = False,
@@ -531,6 +581,7 @@ class Communicator:
         self,
         tree: Tree,
         split: SequenceSplit,
+        dim: Tree = ...,
         *,
         lists: Literal["tree", "rows"] | None = None,
         out: Tree = None,
@@ -545,6 +596,9 @@ class Communicator:
         head_dim: int = 1,
         groups: int | None = None,
         *,
+        queries: Any = None,
+        query_heads: int | None = None,
+        seq_dim: int | None = None,
         out: Tree = None,
         copy: bool = False,
         check: bool = True,
@@ -557,6 +611,7 @@ class Communicator:
         head_dim: int = 1,
         *,
         heads: Sequence[int] | None = None,
+        seq_dim: int | None = None,
         out: Tree = None,
         copy: bool = False,
         check: bool = True,
@@ -608,6 +663,10 @@ def explain(
     options: Options,
 ) -> tuple[Any, ...]: ...
 def explain_command(arguments: list[bytes]) -> str: ...
+def deal_heads(
+    tensors: Sequence[tuple[int, bool]], ranks: int, groups: int | None, query_heads: int | None
+) -> list[list[list[int]]]: ...
+def parse_layouts(text: str, parts: Tree) -> Callable[[tuple[Any, ...], str, int], Layout]: ...
 def parse_bytes(text: str) -> int: ...
 def set_backward_of(call: int) -> int: ...
 def simulate(

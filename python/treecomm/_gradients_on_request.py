@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from . import _core
+from . import _core, _dims
 from ._core import Communicator, SequenceSplit
 from ._errors import describe, make_error
-from ._graph import Call, Tensors, by_path, from_rank_order, on, rows_of
+from ._graph import Call, Tensors, by_path, dims_of, from_rank_order, on, rows_of
 from ._paths import Path, Prefix, name_of, nest
 from ._types import Timeout, Tree
 
@@ -87,8 +87,11 @@ def scatter(
         if (gathered := comm.gather(nest(grads), root, timeout=timeout)) is None:
             return {}
         parts, order = list(map(by_path, gathered)), from_rank_order(split)
-        joined = {path: torch.cat([part[path] for part in parts], split.dim) for path in grads}
-        return {path: rows_of(grad, split.dim, order) for path, grad in joined.items()}
+        whole = {}
+        for path, dim in dims_of(grads, _dims.beside_split(options["dim"], split.dim)).items():
+            each = [part[path] for part in parts]
+            whole[path] = sum(each) if dim is None else rows_of(torch.cat(each, dim), dim, order)
+        return whole
 
     return Call(comm, tree, local).attach(rule), split
 

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.autograd.function import once_differentiable
 
-from . import _core
+from . import _core, _dims
 from ._core import Communicator, SequenceSplit
 from ._paths import Path, leaf_at, nest
 from ._types import Tree
@@ -110,6 +110,10 @@ def on(operation: Callable[..., Tree], leaves: dict[Path, Any], *args: Any, **kw
     """An operation on leaves by path."""
     result = operation(nest(leaves), *args, **kwargs)
     return {path: leaf_at(result, path) for path in leaves}
+
+
+def dims_of(tensors: Tensors, dim: Any) -> dict[Path, int | None]:
+    return _dims.of_leaves(dim, {path: x.ndim for path, x in tensors.items()})
 
 
 def rows_of(tensor: torch.Tensor, dim: int, ranges: list[range]) -> torch.Tensor:

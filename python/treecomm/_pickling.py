@@ -16,6 +16,8 @@ def _reduce_mesh(mesh: Mesh) -> tuple[Any, tuple[Any, ...]]:
 def _reduce_split(split: SequenceSplit) -> tuple[Any, tuple[Any, ...]]:
     if split == SequenceSplit(split.sizes, split.dim):
         return SequenceSplit, (split.sizes, split.dim)
+    if split.documents is not None:
+        return of_documents, (split.documents, len(split.sizes), split.dim, split.order)
     arguments = split.length, len(split.sizes), split.dim
     return zigzag if split == zigzag(*arguments) else interleaved, arguments
 
@@ -27,6 +29,10 @@ def zigzag(length: int, ranks: int, dim: int) -> SequenceSplit:
 
 def interleaved(length: int, ranks: int, dim: int) -> SequenceSplit:
     return SequenceSplit.interleaved(length, ranks, dim)
+
+
+def of_documents(bounds: tuple[int, ...], ranks: int, dim: int, order: Any) -> SequenceSplit:
+    return SequenceSplit.of_documents(bounds, ranks, dim, order)
 
 
 copyreg.pickle(Mesh, _reduce_mesh)

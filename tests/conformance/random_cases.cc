@@ -32,7 +32,8 @@ void CheckRandomCall(Rank& me, int operation, Way way, bool or_checked,
       operation, me.size(), shared,
       {.large_bytes = shared.Between(large_bytes / 2, large_bytes * 3 / 2),
        .uncheckable = way == Way::kUnchecked,
-       .node_by_node = MayAddNodeByNode(me)});
+       .node_by_node = MayAddNodeByNode(me),
+       .casts = me.comm().device().can_cast()});
   const Mode mode =
       RandomMode({.out = shared.OneIn(2) ? Out::kSeparate : Out::kNone,
                   .check = way != Way::kUnchecked,

@@ -2,11 +2,14 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "treecomm/tests/conformance/check_call.h"
+#include "treecomm/tests/model/arithmetic.h"
 
 namespace treecomm::model {
 namespace {
@@ -149,7 +152,8 @@ void ExpectHeads(Rank& me, int64_t query_heads, int64_t kv_heads,
   const Tree dealt = me.Must(SeqToHeads(me.comm(), qk, split), site);
   me.ExpectValue(dealt, expected, site);
   for (const int i : {0, 1}) {
-    me.ExpectValue(SeqToHeads(me.comm(), qk[i], split, {.groups = kv_heads}),
+    me.ExpectValue(SeqToHeads(me.comm(), qk[i], split,
+                              {.groups = kv_heads, .query_heads = query_heads}),
                    expected.children[i], site);
   }
   std::vector<double> repeated;
@@ -167,6 +171,96 @@ CONFORMANCE_CASE(Ulysses, QueriesLandWithTheirKeys, .min_ranks = 4,
               {{0, 1}, {2}, {3}, {4}});
   ExpectHeads(me, 6, 2, {{0, 1}, {2}, {3, 4}, {5}}, {{0}, {0}, {1}, {1}});
   ExpectHeads(me, 3, 1, {{0}, {1}, {2}, {}}, {{0}, {0}, {0}, {0}});
+  ExpectHeads(me, 9, 3, {{0, 1, 2}, {3, 4}, {5, 6}, {7, 8}},
+              {{0}, {1}, {1, 2}, {2}});
+  ExpectHeads(me, 15, 3,
+              {{0, 1, 2, 3}, {4, 5, 6, 7}, {8, 9, 10, 11}, {12, 13, 14}},
+              {{0}, {0, 1, 1, 1}, {1, 1, 2, 2}, {2}});
+  ExpectHeads(me, 3, 3, {{0}, {1}, {2}, {}}, {{0}, {1}, {2}, {}});
+}
+
+// Attention pairs a rank's i-th query with its KV head i / (queries / KV
+// heads).
+CONFORMANCE_CASE(Ulysses, AnyCountsOfHeads, .staging_bytes = 4096) {
+  constexpr int64_t kRows = 40;
+  const SequenceSplit split =
+      SequenceSplit::Zigzag(kRows * me.size(), me.size());
+  const auto numbers = [](int64_t count, int64_t sharing) {
+    std::vector<double> all(count);
+    for (int64_t i = 0; i < count; ++i) all[i] = static_cast<int>(i / sharing);
+    return all;
+  };
+  for (const int64_t groups : {1, 2, 3, 5, 10}) {
+    for (const int64_t sharing : {1, 3, 4}) {
+      me.Step(absl::StrCat(groups, " groups of ", sharing));
+      // A query holds the number of its KV head.
+      const Value q = Heads(kRows, numbers(groups * sharing, sharing));
+      const Tree dealt = me.Must(SeqToHeads(
+          me.comm(), me.Input(Tuple({q, Heads(kRows, numbers(groups, 1))})),
+          split, {.queries = {{0}}}));
+      me.ExpectValue(HeadsToSeq(me.comm(), dealt[0], split), q);
+      const Value own = me.Must(Read(me.comm(), dealt));
+      if (own.children.size() != 2) continue;
+      const Array& queries = own.children[0].array;
+      const Array& keys = own.children[1].array;
+      if (queries.shape[1] == 0 ||
+          !me.Expect(keys.shape[1] > 0 && queries.shape[1] % keys.shape[1] == 0,
+                     "the KV heads divide the queries")) {
+        continue;
+      }
+      for (int64_t i = 0; i < queries.count(); ++i) {
+        me.Expect(Load(queries, i) ==
+                      Load(keys, i / (queries.shape[1] / keys.shape[1])),
+                  "a query is paired with its KV head");
+      }
+    }
+  }
+}
+
+CONFORMANCE_CASE(Sequence, EachLeafHasItsOwnDim, .min_ranks = 2,
+                 .max_ranks = 2) {
+  const auto batch = [](Value grid, Value positions) {
+    return Dict({{"grid", std::move(grid)},
+                 {"positions", std::move(positions)},
+                 {"scale", F32({}, {0.5})},
+                 {"bounds", I64({3}, {0, 1, 2})}});
+  };
+  const Value whole =
+      batch(Iota(DType::kF32, {2, 2}), Iota(DType::kI64, {2, 2}));
+  const double r = me.rank();
+  const SubtreeDims dims = {
+      {{}, -1}, {{"positions"}, 0}, {{"bounds"}, std::nullopt}};
+  for (const auto operation : {Dispatch, Scatter}) {
+    const absl::StatusOr<Dispatched> part =
+        operation(me.comm(), me.Input(whole), {.subtree_dims = dims}, {});
+    if (!me.ExpectOk(part.status())) continue;
+    me.ExpectValue(part->local, batch(F32({2, 1}, {r, r + 2}),
+                                      I64({1, 2}, {2 * r, 2 * r + 1})));
+    me.ExpectEq("the split's dim", part->split.dim(), -1);
+    me.ExpectValue(
+        Undispatch(me.comm(), part->local, part->split, {.subtree_dims = dims}),
+        whole);
+  }
+}
+
+CONFORMANCE_CASE(Sequence, PackedDocuments, .min_ranks = 2, .max_ranks = 2) {
+  const Value whole = Iota(DType::kF32, {12});
+  const std::vector<double> rows[] = {{0, 3, 4, 5, 10, 11}, {1, 2, 6, 7, 8, 9}};
+  for (const auto operation : {Dispatch, Scatter}) {
+    const absl::StatusOr<Dispatched> part = operation(
+        me.comm(), me.Input(whole),
+        {.order = SequenceOrder::kZigzag, .documents = {0, 4, 4, 12}}, {});
+    if (!me.ExpectOk(part.status())) continue;
+    me.ExpectValue(part->local, F32({6}, rows[me.rank()]));
+    me.ExpectValue(Undispatch(me.comm(), part->local, part->split), whole);
+    // Other documents give each rank as many rows.
+    const SequenceSplit other =
+        SequenceSplit::OfDocuments({0, 8, 12}, SequenceOrder::kZigzag, 2);
+    me.ExpectSharedError(
+        Undispatch(me.comm(), part->local, me.is_last() ? other : part->split)
+            .status(),
+        kMismatch, {"documents"});
+  }
 }
 
 CONFORMANCE_CASE(Ulysses, BatchFirstAndZigzag) {
@@ -291,8 +385,19 @@ CONFORMANCE_CASE(SequenceErrors, BadOptions, .max_ranks = 3) {
            mentions);
     expect(SeqToHeads(comm, x, split, {.head_dim = dim}).status(), mentions);
   }
-  expect(Dispatch(comm, me.Input(Dict({{"x", F32({})}}))).status(),
-         {"[\"x\"]"});
+  expect(Dispatch(comm, x, {.subtree_dims = {{{"y"}, 0}}}).status(),
+         {"[\"y\"]"});
+  const Tree xy = Tree::Dict({{"x", x["x"]}, {"y", x["x"]}});
+  expect(Dispatch(comm, xy, {.subtree_dims = {{{"y"}, 0}}}).status(),
+         {"[\"x\"]", "no entry"});
+  expect(Dispatch(comm, x, {.dim = 1, .documents = {2, 4}}).status(),
+         {"documents", "from 0"});
+  expect(Scatter(comm, x, {.dim = 1, .documents = {0, 2, 4}}).status(),
+         {"[\"x\"]", "6", "4"});
+  expect(Dispatch(comm, x, {.split = split, .documents = {0, n}}).status(),
+         {"documents", "split"});
+  expect(SeqToHeads(comm, x, split, {.queries = {{"q"}}}).status(),
+         {"queries", "[\"q\"]"});
   expect(Dispatch(comm, x, {.root = 1}).status(), {"root"});
   expect(Scatter(comm, x, {.root = n}).status(), {"root"});
   for (const SequenceSplit& bad :
@@ -311,7 +416,11 @@ CONFORMANCE_CASE(SequenceErrors, BadOptions, .max_ranks = 3) {
     expect(SeqToHeads(comm, x, split, {.groups = groups}).status(), {"groups"});
   }
   if (n == 3) {
-    expect(SeqToHeads(comm, x, split, {.groups = 2}).status(), {"2", "3"});
+    expect(
+        SeqToHeads(comm, me.Input(F32({1, 2})), split, {.groups = 2}).status(),
+        {"2", "3", "query_heads"});
+    expect(SeqToHeads(comm, x, split, {.groups = 2, .query_heads = 8}).status(),
+           {"[\"x\"]", "6", "8"});
   }
   const Tree heads = me.Input(Dict({{"x", F32({n, 1})}}));
   Sizes negative(n, 1);

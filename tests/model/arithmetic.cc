@@ -217,6 +217,20 @@ void Store(Array& array, int64_t part, double number) {
                            : static_cast<int64_t>(number));
 }
 
+Array Converted(const Array& array, DType dtype) {
+  if (dtype == array.dtype) return array;
+  const Format single = FormatOf(DType::kF32);
+  Array result = Zeros(dtype, array.shape);
+  for (int64_t i = 0; i < array.count(); ++i) {
+    const double number = Decode(single, Encode(single, Load(array, i)));
+    Store(result, i,
+          dtype == DType::kF8E4M3FN && !std::isnan(number)
+              ? std::clamp(number, -448.0, 448.0)
+              : number);
+  }
+  return result;
+}
+
 Array ReduceInOrder(ReduceOp op, const std::vector<Term>& terms) {
   DType dtype = terms[0].array->dtype;
   if (op == ReduceOp::kMean && !IsFloat(PartType(dtype))) dtype = DType::kF64;

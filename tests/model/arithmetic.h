@@ -24,6 +24,9 @@ double Load(const Array& array, int64_t part);
 // and wraps.
 void Store(Array& array, int64_t part, double number);
 
+// Between float dtypes, as core/backend/copy_batch.h says. Or to its own dtype.
+Array Converted(const Array& array, DType dtype);
+
 struct Term {
   const Array* array;
   double weight;  // Read by a mean alone.

@@ -22,6 +22,7 @@ struct TreeOptions {
   // weights and no missing keys.
   bool uncheckable = false;
   bool node_by_node = false;  // As in a Call.
+  bool casts = true;          // Whether a transfer may convert.
 };
 
 // Any bits, everyday numbers, or those with zeros, infinities and NaNs among

@@ -4,6 +4,7 @@
 #include "treecomm/core/base/status_macros.h"
 #include "treecomm/tests/model/generate_move.h"
 #include "treecomm/tests/model/invoke_move.h"
+#include "treecomm/tests/model/transfer.h"
 
 namespace treecomm::model {
 namespace {
@@ -183,6 +184,7 @@ std::shared_ptr<const Script> ScriptOf(Move move) {
 }
 
 Script::Traits TraitsOf(int operation) {
+  if (operation == kTransfer) return TraitsOfTransfer();
   if (operation < kNumOps) {
     const Op op = kAllOps[operation];
     return {OpName(op), /*can_prepare=*/true, CanSkipCheck(op)};
@@ -194,6 +196,8 @@ Script::Traits TraitsOf(int operation) {
 std::shared_ptr<const Script> RandomScript(int operation, int ranks,
                                            Random& random,
                                            const TreeOptions& options) {
+  if (operation == kTransfer)
+    return ScriptOf(RandomShipment(ranks, random, options));
   if (operation < kNumOps) {
     Call call = RandomCall(kAllOps[operation], ranks, random, options);
     call.node_by_node = options.node_by_node;

@@ -36,6 +36,7 @@ struct Role {
   // Whether it can ask for an `out` or a copy.
   bool chooses_memory = true;
   bool needs_out_if_unchecked = false;
+  bool only_writes_out = false;  // It must have one, and returns nothing.
   bool never_shares = false;
   bool may_keep_strides = false;
   // For a result, the input whose leaves have the same paths.
@@ -92,8 +93,9 @@ class Script {
 std::shared_ptr<const Script> ScriptOf(Call call);
 std::shared_ptr<const Script> ScriptOf(Move move);
 
-// Every Op, and then every MoveOp, has a number below this.
-inline constexpr int kNumOperations = std::size(kAllOps) + kNumMoveOps;
+// Every Op, then every MoveOp, and then the transfer, has a number.
+inline constexpr int kTransfer = std::size(kAllOps) + kNumMoveOps;
+inline constexpr int kNumOperations = kTransfer + 1;
 
 // Those that all its scripts share: the name, and the ways to call it.
 Script::Traits TraitsOf(int operation);

@@ -50,7 +50,9 @@ Trial::Trial(Communicator& comm, std::shared_ptr<const Script> script,
       role_(script_->RoleOf(comm.rank())),
       mode_(mode),
       random_(random.Next()) {
-  if (!role_.chooses_memory) {
+  if (role_.only_writes_out) {
+    mode_.out = Out::kSeparate;
+  } else if (!role_.chooses_memory) {
     mode_.out = Out::kNone;
     mode_.copy = false;
   } else if (!mode_.check && role_.needs_out_if_unchecked &&
@@ -129,7 +131,7 @@ absl::Status Trial::Run() {
   TC_RETURN_IF_ERROR(mode_.submitted ? Submit(*prepared_).Wait()
                                      : prepared_->Run());
   cost_ = comm_->stats() - before;
-  results_ = script_->ResultsOf(*prepared_);
+  results_ = role_.only_writes_out ? out_ : script_->ResultsOf(*prepared_);
   return absl::OkStatus();
 }
 

@@ -109,6 +109,7 @@ class Author {
     }
     program_.gives_up = random_.OneIn(2);
     program_.overlaps = random_.OneIn(2);
+    options.traits.ranks_per_node = random_.Pick({1, 1, 2, 3});
   }
 
   // Mostly small; at times past the least staging, or the 64 KiB at which
@@ -224,10 +225,10 @@ class Author {
                        odd_rank);
     }
     Step step = {.kind = Step::Kind::kMistake, .odd_rank = odd_rank};
-    if (usual != odd) {
+    if (usual != odd || usual == kTransfer) {
       step.script = RandomScript(usual, ranks, random_);
       step.odd_script = RandomScript(odd, ranks, random_);
-      step.must_mismatch = true;
+      step.must_mismatch = usual != odd;
       return step;
     }
     const auto op = static_cast<MoveOp>(usual - kNumCalls);

@@ -26,6 +26,7 @@ tc_library(
     name = "bodies",
     hdrs = [
         "block.h",
+        "cast.h",
         "copy.h",
         "reduce.h",
     ],
@@ -33,5 +34,6 @@ tc_library(
         ":table",
         "//backends/host:element",
         "//core/backend",
+        "//core/tensor",
     ],
 )

@@ -41,6 +41,33 @@ using Word = std::conditional_t<
     std::conditional_t<Bytes == 4, uint32_t,
                        std::conditional_t<Bytes == 8, uint64_t, WideWord>>>;
 
+template <typename T, int N>
+struct Pack {
+  T elements[N];
+};
+
+struct Offsets {
+  int64_t src;
+  int64_t dst;
+};
+
+// `index` is below 2^31.
+TC_KERNEL Offsets Locate(const TableDim* dims, uint32_t num_dims,
+                         uint32_t index) {
+  Offsets offsets = {0, 0};
+  TC_NO_UNROLL
+  for (uint32_t d = 0; d < num_dims; ++d) {
+    const TableDim& dim = dims[d];
+    const auto high = static_cast<uint32_t>(uint64_t{index} * dim.magic >> 32);
+    const uint32_t outer = (high + index) >> dim.shift;
+    const int64_t step = index - outer * dim.size;
+    offsets.src += step * dim.src_stride;
+    offsets.dst += step * dim.dst_stride;
+    index = outer;
+  }
+  return offsets;
+}
+
 template <typename Task, typename Extra>
 struct Tile {
   const Task* task;

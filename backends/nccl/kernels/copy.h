@@ -7,31 +7,10 @@
 #include <cstdint>
 
 #include "treecomm/backends/nccl/kernels/block.h"
+#include "treecomm/backends/nccl/kernels/cast.h"
 #include "treecomm/backends/nccl/kernels/table.h"
 
 namespace treecomm::internal::gpu {
-
-struct Offsets {
-  int64_t src;
-  int64_t dst;
-};
-
-// `index` is below 2^31.
-TC_KERNEL Offsets Locate(const TableDim* dims, uint32_t num_dims,
-                         uint32_t index) {
-  Offsets offsets = {0, 0};
-  TC_NO_UNROLL
-  for (uint32_t d = 0; d < num_dims; ++d) {
-    const TableDim& dim = dims[d];
-    const auto high = static_cast<uint32_t>(uint64_t{index} * dim.magic >> 32);
-    const uint32_t outer = (high + index) >> dim.shift;
-    const int64_t step = index - outer * dim.size;
-    offsets.src += step * dim.src_stride;
-    offsets.dst += step * dim.dst_stride;
-    index = outer;
-  }
-  return offsets;
-}
 
 // Neighbouring threads take neighbouring words, and each thread issues all its
 // loads before its first store.
@@ -142,7 +121,9 @@ TC_KERNEL void CopyTile(Block& block, const KernelArgs& args,
   const auto tile = FindTile<CopyTask, TableDim>(args, table, number);
   const CopyTask task = *tile.task;
   const TableDim* dims = tile.extras + task.first_dim;
-  if (task.unit == 16) {
+  if (task.form >= CopyTask::Form::kCast) {
+    CastTile(block, task, dims, tile.index);
+  } else if (task.unit == 16) {
     CopyTileOf<16>(block, task, dims, tile.index);
   } else if (task.unit == 8) {
     CopyTileOf<8>(block, task, dims, tile.index);

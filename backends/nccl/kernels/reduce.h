@@ -15,11 +15,6 @@
 
 namespace treecomm::internal::gpu {
 
-template <typename T, int N>
-struct Pack {
-  T elements[N];
-};
-
 // Reduces the N elements from `index` on, with one access per source.
 template <typename R, int N, typename Block>
 TC_KERNEL void ReducePack(Block& block, const Reduction& reduction,

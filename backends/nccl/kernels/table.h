@@ -52,6 +52,10 @@ struct CopyTask {
     // The same, where the first dim is adjacent in `dst` and the second in
     // `src`. Square tiles of the two go through shared memory.
     kTransposed,
+    // As kStrided, but each index casts `unit` elements: kCastPack or one.
+    kCast,
+    // The same for single elements that are not aligned.
+    kCastBytewise,
   };
 
   const std::byte* src;
@@ -63,7 +67,12 @@ struct CopyTask {
   Form form;
   uint8_t head;
   uint8_t tail;
+  DType from;
+  DType to;
 };
+
+inline constexpr int kCastPack = 4;
+inline constexpr uint32_t kTileCasts = kThreads * kUnroll * 2;
 
 template <int Unit>
 inline constexpr uint32_t kTileUnits = 16384 / (Unit < 4 ? 4 : Unit);

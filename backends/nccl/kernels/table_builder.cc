@@ -124,8 +124,9 @@ bool ArrangeTranspose(int64_t unit, InnerFirstDims& dims) {
   return fast != 0;
 }
 
-void AddBox(const std::byte* src, std::byte* dst, int log_unit,
-            InnerFirstDims dims, int64_t max_units, CopyParts& parts) {
+// `task` has the addresses, the unit and the form.
+void AddBox(CopyTask task, InnerFirstDims dims, int64_t max_units,
+            CopyParts& parts) {
   int64_t units = 1;
   for (const CopyDim& dim : dims) units *= dim.size;
   if (units > max_units) {
@@ -133,29 +134,28 @@ void AddBox(const std::byte* src, std::byte* dst, int log_unit,
     const CopyDim outer = dims.back();
     const int64_t half = outer.size / 2;
     dims.back().size = half;
-    AddBox(src, dst, log_unit, dims, max_units, parts);
+    AddBox(task, dims, max_units, parts);
     dims.back().size = outer.size - half;
-    AddBox(src + half * outer.src_stride, dst + half * outer.dst_stride,
-           log_unit, dims, max_units, parts);
+    task.src += half * outer.src_stride;
+    task.dst += half * outer.dst_stride;
+    AddBox(task, dims, max_units, parts);
     return;
   }
 
-  const bool transposed = ArrangeTranspose(int64_t{1} << log_unit, dims);
+  const int log_unit = LogUnit(task.unit);
   int64_t tiles = DivideUp(units, kUnitsPerTile[log_unit]);
-  if (transposed) {
+  if (task.form != CopyTask::Form::kStrided) {
+    tiles = DivideUp(units, kTileCasts);
+  } else if (ArrangeTranspose(task.unit, dims)) {
+    task.form = CopyTask::Form::kTransposed;
     tiles = units / dims[0].size / dims[1].size *
             DivideUp(dims[0].size, kEdges[log_unit]) *
             DivideUp(dims[1].size, kEdges[log_unit]);
   }
-  parts.Add({.src = src,
-             .dst = dst,
-             .units = static_cast<uint32_t>(units),
-             .first_dim = static_cast<uint32_t>(parts.extras.size()),
-             .num_dims = static_cast<uint8_t>(dims.size()),
-             .unit = static_cast<uint8_t>(1 << log_unit),
-             .form = transposed ? CopyTask::Form::kTransposed
-                                : CopyTask::Form::kStrided},
-            tiles);
+  task.units = static_cast<uint32_t>(units);
+  task.first_dim = static_cast<uint32_t>(parts.extras.size());
+  task.num_dims = static_cast<uint8_t>(dims.size());
+  parts.Add(task, tiles);
   for (const CopyDim& dim : dims) parts.extras.push_back(ToTableDim(dim));
 }
 
@@ -171,7 +171,45 @@ void AddStrided(const Copy& copy, absl::Span<const CopyDim> outer_first,
   if (copy.run_bytes > unit)
     dims.push_back({copy.run_bytes / unit, unit, unit});
   dims.insert(dims.end(), outer_first.rbegin(), outer_first.rend());
-  AddBox(copy.src, copy.dst, log_unit, std::move(dims), max_units, parts);
+  AddBox({.src = copy.src,
+          .dst = copy.dst,
+          .unit = static_cast<uint8_t>(unit),
+          .form = CopyTask::Form::kStrided},
+         std::move(dims), max_units, parts);
+}
+
+// Packs of elements where every run is aligned for them, and single elements
+// for the rest of each run.
+void AddCast(const Cast& cast, absl::Span<const CopyDim> outer_first,
+             int64_t max_units, CopyParts& parts) {
+  const int64_t in = DTypeSize(cast.from);
+  const int64_t out = DTypeSize(cast.to);
+  uint64_t src_bits = Address(cast.src);
+  uint64_t dst_bits = Address(cast.dst);
+  for (const CopyDim& dim : outer_first) {
+    src_bits |= dim.src_stride;
+    dst_bits |= dim.dst_stride;
+  }
+  const auto is_aligned = [&](int64_t unit) {
+    return LogUnit(src_bits) >= LogUnit(unit * in) &&
+           LogUnit(dst_bits) >= LogUnit(unit * out);
+  };
+  const auto add = [&](int64_t first, int64_t units, int64_t unit) {
+    if (units == 0) return;
+    InnerFirstDims dims(outer_first.size() + 1, {units, unit * in, unit * out});
+    std::reverse_copy(outer_first.begin(), outer_first.end(), dims.begin() + 1);
+    AddBox({.src = cast.src + first * in,
+            .dst = cast.dst + first * out,
+            .unit = static_cast<uint8_t>(unit),
+            .form = is_aligned(1) ? CopyTask::Form::kCast
+                                  : CopyTask::Form::kCastBytewise,
+            .from = cast.from,
+            .to = cast.to},
+           std::move(dims), max_units, parts);
+  };
+  const int64_t packs = is_aligned(kCastPack) ? cast.count / kCastPack : 0;
+  add(0, packs, kCastPack);
+  add(packs * kCastPack, cast.count - packs * kCastPack, 1);
 }
 
 }  // namespace
@@ -186,6 +224,9 @@ absl::StatusOr<Table> BuildTable(const CopyBatch& batch, int64_t max_units) {
     } else {
       AddStrided(copy, batch.dims(copy), max_units, parts);
     }
+  }
+  for (const Cast& cast : batch.casts()) {
+    AddCast(cast, batch.dims(cast), max_units, parts);
   }
   return parts.Join(Kernel::kCopy);
 }

@@ -72,6 +72,10 @@ void AddPadOption(const std::optional<Tree>& pad, std::string& text,
   shared.Add("pad", text);
 }
 
+Move NoMove() {
+  return {{Space::kInput, 0, 0, 0, 0}, {Space::kOutput, 0, 0, 0, 0}};
+}
+
 struct ConcatOperation {
   absl::Status Propose(Proposal& proposal) {
     const bool interleaves = options.order == ConcatOrder::kInterleaved;
@@ -159,7 +163,7 @@ struct ConcatOperation {
                .subspan(output.first_part, output.num_parts)) {
         // A rank that gives nothing still has a piece, so that equal sizes mean
         // equal parts.
-        Move move = {{Space::kInput}, {Space::kOutput}};
+        Move move = NoMove();
         const bool is_own = part.rank == call.rank();
         const bool is_here = agreement.HasPayload(part.rank);
         if (part.tensor != nullptr) move = PlacePart(i, output, part, work);
@@ -216,7 +220,7 @@ struct ConcatOperation {
       lands_in_rows = false;
       return move;
     }
-    if (part.rows.size == 0) return {{Space::kInput}, {Space::kOutput}};
+    if (part.rows.size == 0) return NoMove();
     Plan& plan = work.plan();
     Intervals box = WholeBox(tensor.ndim() > 0 ? tensor : whole);
     if (tensor.ndim() > 0 && part.rows.size < box[dim].size) {

@@ -47,21 +47,30 @@ absl::Status Redistributor::SendSchemaFromRoot(int root, Proposal& proposal) {
 }
 
 void Redistributor::RequireSameTensors(Proposal& proposal,
-                                       std::optional<int> free_dim) {
+                                       std::optional<int> free_dim,
+                                       const SequenceDims* free_dims) {
+  const auto free_in = [=, this](uint32_t leaf) {
+    if (free_dims == nullptr) return free_dim;
+    const auto* tensor = tree_.leaves()[leaf].get_if<Tensor>();
+    return tensor != nullptr
+               ? free_dims->At(leaf, *tensor).value_or(std::nullopt)
+               : std::nullopt;
+  };
   ByteWriter& shapes = call_.state().key;
   shapes.Clear();
   shapes.Fixed(IndexOf(tree_).out_fingerprint);
   for (LeafRef ref : IndexOf(tree_).tensors) {
     const Tensor& tensor = TensorAt(tree_, ref);
+    const std::optional<int> free = free_in(ref.index);
     shapes.Varint(tensor.ndim());
     for (int d = 0; d < tensor.ndim(); ++d) {
-      if (!IsFree(tensor, d, free_dim)) shapes.Varint(tensor.shape()[d]);
+      if (!IsFree(tensor, d, free)) shapes.Varint(tensor.shape()[d]);
     }
   }
   proposal.match = FingerprintOf(shapes.bytes());
-  proposal.describe = [this, free_dim] {
+  proposal.describe = [this, free_in] {
     return DescribeLeaves(tree_, [&](const Leaf& leaf) {
-      return DescribeExcept(leaf, free_dim);
+      return DescribeExcept(leaf, free_in(&leaf - tree_.leaves().data()));
     });
   };
 }

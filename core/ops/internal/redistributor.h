@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "treecomm/core/layout/sequence_split.h"
 #include "treecomm/core/ops/internal/redistribution.h"
+#include "treecomm/core/ops/internal/sequence_dims.h"
 #include "treecomm/core/protocol/agreement.h"
 #include "treecomm/core/protocol/out_checks.h"
 
@@ -29,8 +30,9 @@ class Redistributor {
   absl::Status SendSchemaFromRoot(int root, Proposal& proposal);
 
   // Requires the same keys, dtypes and shapes of all ranks' tensors, except
-  // along `free_dim`.
-  void RequireSameTensors(Proposal& proposal, std::optional<int> free_dim = {});
+  // along `free_dim`, or each leaf's own of `free_dims`, which must last.
+  void RequireSameTensors(Proposal& proposal, std::optional<int> free_dim = {},
+                          const SequenceDims* free_dims = nullptr);
 
   // Cache keys. They cover the operation, its options, and the schema of the
   // tree that this rank read, or that `rank` sent.

@@ -8,77 +8,18 @@
 
 #include "absl/strings/str_cat.h"
 #include "treecomm/core/base/status_macros.h"
+#include "treecomm/core/ops/internal/by_subtree.h"
 #include "treecomm/core/ops/internal/reduce_values.h"
 #include "treecomm/core/tree/tree_access.h"
 
 namespace treecomm::internal {
 namespace {
 
-template <typename T>
-using BySubtree = std::vector<std::pair<Path, T>>;
-
-// A path then comes after every path above it.
-template <typename T>
-std::vector<const std::pair<Path, T>*> Sorted(const BySubtree<T>& entries) {
-  std::vector<const std::pair<Path, T>*> sorted;
-  sorted.reserve(entries.size());
-  for (const auto& entry : entries) sorted.push_back(&entry);
-  std::sort(sorted.begin(), sorted.end(),
-            [](const auto* a, const auto* b) { return *a < *b; });
-  return sorted;
-}
-
-// The value for each leaf. `what` is "ops" or "weights".
-template <typename T>
-absl::StatusOr<std::vector<T>> ByLeaf(const Tree& tree, T others,
-                                      const BySubtree<T>& entries,
-                                      std::string_view what, Missing missing) {
-  const Structure& structure = TreeAccess::structure(tree);
-  std::vector<T> values(tree.leaves().size(), others);
-  const std::pair<Path, T>* previous = nullptr;
-  for (const auto* entry : Sorted(entries)) {
-    const auto& [path, value] = *entry;
-    if (previous != nullptr && previous->first == path &&
-        previous->second != value) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "subtree_", what, " has two ", what, " for ", PathToString(path)));
-    }
-    previous = entry;
-    const auto [node, depth] = structure.Descend(path);
-    if (depth == path.size()) {
-      std::fill_n(values.begin() + structure.nodes()[node].first_leaf,
-                  structure.nodes()[node].num_leaves, value);
-    } else if (missing != Missing::kSkip) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("subtree_", what, " names ", PathToString(path),
-                       ", which is not in the tree"));
-    }
-  }
-  return values;
-}
-
 absl::Status CheckWeight(double weight, const Path& path) {
   if (std::isfinite(weight) && weight >= 0) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat(
       "weight ", path.empty() ? "" : "at " + PathToString(path) + " ", "is ",
       weight, ", but must be finite and not negative"));
-}
-
-// In a form that does not depend on their order.
-std::string DescribeSubtreeOps(const ReduceOptions& options) {
-  std::string text;
-  ByteWriter exact;  // The text cuts long keys short.
-  for (const auto* entry : Sorted(options.subtree_ops)) {
-    absl::StrAppend(&text, text.empty() ? "" : " and ",
-                    ReduceOpName(entry->second), " at ",
-                    PathToString(entry->first));
-    for (const Key& key : entry->first) {
-      if (key.text().size() > kMaxQuotedBytes) exact.Text(key.text());
-    }
-  }
-  if (exact.size() > 0)
-    absl::StrAppend(&text, " #", absl::Hex(FingerprintOf(exact.bytes()).low));
-  return text;
 }
 
 }  // namespace
@@ -111,7 +52,7 @@ void AddSharedOptions(const ReduceOptions& options, std::optional<int> root,
   if (options.subtree_ops.empty()) {
     shared.Add("subtree_ops", 0, "none");
   } else {
-    text = DescribeSubtreeOps(options);
+    text = DescribeSubtrees(options.subtree_ops, ReduceOpName);
     shared.Add("subtree_ops", text);
   }
   const bool skips = options.missing == Missing::kSkip;
@@ -128,7 +69,8 @@ absl::StatusOr<std::vector<ReduceOp>> ResolveOps(const Tree& tree,
                                                  const ReduceOptions& options) {
   TC_ASSIGN_OR_RETURN(
       std::vector<ReduceOp> ops,
-      ByLeaf(tree, options.op, options.subtree_ops, "ops", options.missing));
+      ByLeaf(tree, options.op, options.subtree_ops, "subtree_ops", "ops",
+             options.missing == Missing::kSkip));
   for (LeafRef ref : IndexOf(tree).tensors) {
     if (CanReduce(ref.type.dtype, ops[ref.index])) continue;
     return absl::InvalidArgumentError(
@@ -142,7 +84,8 @@ absl::StatusOr<std::vector<ReduceOp>> ResolveOps(const Tree& tree,
 absl::StatusOr<std::vector<double>> ResolveWeights(
     const Tree& tree, const ReduceOptions& options) {
   return ByLeaf(tree, options.weight.value_or(1), options.subtree_weights,
-                "weights", options.missing);
+                "subtree_weights", "weights",
+                options.missing == Missing::kSkip);
 }
 
 Contributors Contributors::All(const Tree& tree, int ranks) {
