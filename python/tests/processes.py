@@ -1,9 +1,11 @@
 """Runs ranks as processes of this machine, over loopback and shared memory alone."""
 
 import importlib
+import multiprocessing.connection
 import os
 import pickle
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -95,6 +97,24 @@ def run_all(commands):
     if codes != [0] * len(processes):
         pytest.fail(f"The processes ended with {codes}:\n{output}", pytrace=False)
     return output
+
+
+def fork(fn, *arguments):
+    """For a process of `run_all`. It spares each rank its import of PyTorch."""
+    process = multiprocessing.get_context("fork").Process(target=fn, args=arguments, daemon=True)
+    process.start()
+    return process
+
+
+def wait_for_all(forked, code=0):
+    """Each must end with this code. If this process exits first, that ends the rest."""
+    before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    running = {process.sentinel: process for process in forked}
+    while running:
+        for process in map(running.pop, multiprocessing.connection.wait(running)):
+            process.join()
+            assert process.exitcode == code, process.exitcode
+    signal.signal(signal.SIGTERM, before)
 
 
 def job(store, backend, ranks, arguments):

@@ -1,5 +1,6 @@
-"""Resharding and `treecomm.torch.redistribute` against DTensor itself, on four Gloo processes."""
+"""`reshard`, `transfer` and `treecomm.torch` against DTensor itself, on four Gloo processes."""
 
+import itertools
 import random
 import traceback
 
@@ -7,12 +8,16 @@ import pytest
 import torch
 import torch.distributed as dist
 import treecomm
+from checks import refused
 from processes import run
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.distributed.tensor.placement_types import _StridedShard
 from torch.testing import assert_close
-from treecomm.torch import redistribute
+from treecomm import Part, Parts
+from treecomm.torch import layout_of, redistribute
 
 
 def numbers(seed, shape):
@@ -21,17 +26,35 @@ def numbers(seed, shape):
     return 4 * torch.randint(-99, 99, shape, generator=generator).double()
 
 
+def shard(whole, mesh, placements):
+    """Nothing is sent."""
+    if torch.__version__ >= (2, 7):
+        return distribute_tensor(whole, mesh, placements, src_data_rank=None)
+    meta = {"shape": whole.shape, "stride": whole.stride()}
+    replicas = DTensor.from_local(whole.clone(), mesh, [Replicate()] * mesh.ndim, **meta)
+    return replicas.redistribute(placements=placements)
+
+
 def dtensor(seed, shape, mesh, placements, requires_grad=False):
     """Ranks along a Partial have different values. Nothing is sent."""
     coordinate = mesh.get_coordinate() or [0] * mesh.ndim
     seed += sum(1000 * (i + 1) * coordinate[i] for i, p in enumerate(placements) if p.is_partial())
     whole = numbers(seed, shape)
     plain = [Replicate() if p.is_partial() else p for p in placements]
-    tensor = distribute_tensor(whole, mesh, plain, src_data_rank=None)
+    tensor = shard(whole, mesh, plain)
     if plain != placements:
         meta = {"shape": whole.shape, "stride": whole.stride()}
         tensor = DTensor.from_local(tensor.to_local(), mesh, placements, **meta)
     return tensor.requires_grad_(requires_grad)
+
+
+def on_one_process(seed, shape, mesh, placements):
+    """The whole tensor that `dtensor` stands for, if its Partials have one op."""
+    dims = [i for i, p in enumerate(placements) if p.is_partial()]
+    shifts = itertools.product(*([1000 * (i + 1) * c for c in range(mesh.size(i))] for i in dims))
+    terms = torch.stack([numbers(seed + sum(shift), shape) for shift in shifts])
+    ops = {"sum": torch.sum, "avg": torch.mean, "min": torch.amin, "max": torch.amax}
+    return ops[placements[dims[0]].reduce_op if dims else "sum"](terms, 0)
 
 
 def assert_same(actual, expected):
@@ -55,13 +78,39 @@ def random_move(rng, mesh, ops=("sum", "avg", "min", "max")):
     )
 
 
-def layout_of(mesh, placements):
+def plain_layout(mesh, placements):
     def convert(p):
         if p.is_partial():
             return treecomm.Partial(p.reduce_op.replace("avg", "mean"))
         return treecomm.Shard(p.dim) if p.is_shard() else treecomm.Replicate()
 
     return treecomm.Layout(treecomm.Mesh(mesh.mesh.tolist()), [convert(p) for p in placements])
+
+
+def model(seed, mesh=None, tied=False):
+    """With a mesh it is under FSDP2, and over tensor parallelism if that has two dims."""
+    torch.manual_seed(seed)
+    shapes = {"q": (6, 8), "k": (6, 4), "v": (6, 4), "o": (8, 6), "head": (6, 5)}
+    layers = {name: torch.nn.Linear(*shape, bias=name == "q") for name, shape in shapes.items()}
+    layers |= {"embed": torch.nn.Embedding(5, 6), "norm": torch.nn.LayerNorm(6)}
+    made = torch.nn.Sequential()
+    for name, layer in layers.items():
+        made.add_module(name, layer)
+    for parameter in made.parameters():
+        torch.nn.init.normal_(parameter)
+    if tied:
+        made.head.weight = made.embed.weight
+    if mesh is not None and mesh.ndim == 2:
+        plan = {name: ColwiseParallel() for name in "qkv"} | {"o": RowwiseParallel()}
+        parallelize_module(made, mesh["tp"], plan)
+        mesh = mesh["dp"]
+    if mesh is not None:
+        fully_shard(made, mesh=mesh)
+    return made
+
+
+def assert_equal(actual, expected):
+    assert_close(actual, expected, rtol=0, atol=0)
 
 
 class Checks:
@@ -83,11 +132,18 @@ class Checks:
             results = redistribute(tree, placements=targets)
             parts = self.comm.reshard(
                 [x.to_local() for x in tree],
-                [layout_of(mesh, x.placements) for x in tree],
-                [layout_of(mesh, dst) for dst in targets],
+                [plain_layout(mesh, x.placements) for x in tree],
+                [plain_layout(mesh, dst) for dst in targets],
             )
+            wholes = redistribute(results, placements=[Replicate()] * mesh.ndim)
+            for i, (shape, src, dst) in enumerate(moves):
+                expected = on_one_process(i, shape, mesh, src)
+                assert_equal(wholes[i].to_local(), expected)
+                if not any(p.is_partial() for p in dst):
+                    assert_same(results[i], shard(expected, mesh, dst))
             for x, dst, result, part in zip(tree, targets, results, parts, strict=True):
-                assert_same(result, x.redistribute(placements=dst))
+                if torch.__version__ >= (2, 10):  # On Gloo, that of 2.6 adds whatever the op.
+                    assert_same(result, x.redistribute(placements=dst))
                 assert_close(part, result.to_local(), rtol=0, atol=0)
 
     def gradients_with_any_placements(self):
@@ -97,9 +153,12 @@ class Checks:
         kinds = [Replicate(), Shard(0), Partial()]
         grads = [dtensor(7, x.shape, self.grid, rng.choices(kinds, k=2)) for x in tree]
         targets = [dst for _, _, dst in moves]
+        actual = torch.autograd.grad(redistribute(tree, placements=targets), tree, grads)
+        if torch.__version__ < (2, 13):  # DTensor's own are wrong there. A move is the identity.
+            assert_equal([x.full_tensor() for x in actual], [x.full_tensor() for x in grads])
+            return
         theirs = [x.redistribute(placements=dst) for x, dst in zip(tree, targets, strict=True)]
         expected = torch.autograd.grad(theirs, tree, grads)
-        actual = torch.autograd.grad(redistribute(tree, placements=targets), tree, grads)
         for pair in zip(actual, expected, strict=True):
             assert_same(*pair)
 
@@ -112,7 +171,10 @@ class Checks:
         assert not result["frozen"].requires_grad
         assert_same(result["ids"], tree["ids"].redistribute(placements=[Shard(1)]))
         result["a"].to_local().square().sum().backward()
-        assert_same(tree["a"].grad, 2 * tree["frozen"])
+        grad = tree["a"].grad
+        if torch.__version__ < (2, 13):  # Autograd replicates an uneven gradient that it keeps.
+            grad = grad.redistribute(placements=[Shard(0)])
+        assert_same(grad, 2 * tree["frozen"])
         assert tree["b"].grad is None
 
     def second_derivatives(self):
@@ -225,6 +287,142 @@ class Checks:
             ((a + b) * scale).to_local().sum().backward()
         assert_same(x.grad, 2 * scale)
         assert_same(y.grad, 2 * scale)
+
+    def a_state_dict_of_fsdp_over_tp_is_gathered(self):
+        state, whole = model(0, self.grid).state_dict(), model(0).state_dict()
+        assert type(state["q.weight"].placements[0]) is _StridedShard
+        result = redistribute(state, placements=lambda path, x: [Replicate()] * x.device_mesh.ndim)
+        assert_equal({name: x.to_local() for name, x in result.items()}, whole)
+
+    def a_state_dict_of_fsdp_over_tp_moves_to_another_mesh(self):
+        state, whole = model(0, self.grid).state_dict(), model(0).state_dict()
+        assert state["norm.weight"].device_mesh == self.grid["dp"]
+        for mesh in self.servers, self.line, self.grid["tp"]:
+            result = redistribute(state, mesh, [Shard(0)])
+            for name, x in whole.items():
+                assert_same(result[name], shard(x, mesh, [Shard(0)]))
+            back = redistribute(
+                result,
+                lambda path, x: state[path[0]].device_mesh,
+                lambda path, x: state[path[0]].placements,
+            )
+            for name, x in state.items():
+                assert_same(back[name], x)
+
+    def a_slice_keeps_its_own_values_beside_a_leaf_that_changes_mesh(self):
+        column = self.grid.get_coordinate()[1]
+        tree = {
+            "stays": dtensor(column, [3], self.grid["dp"], [Shard(0)]),
+            "moves": dtensor(5, [3], self.grid["dp"], [Shard(0)], True),
+        }
+        result = redistribute(tree, {"moves": self.line}, [Replicate()])
+        assert_equal(result["stays"].to_local(), numbers(column, [3]))
+        assert_equal(result["moves"].to_local(), numbers(5, [3]))
+        result["moves"].backward(dtensor(6, [3], self.line, [Replicate()]))
+        assert_same(tree["moves"].grad, dtensor(6, [3], self.grid["dp"], [Shard(0)]))
+
+    def layouts_of_dtensors_suit_reshard(self):
+        state, whole = model(0, self.grid).state_dict(), model(0).state_dict()
+        layouts = {name: layout_of(x) for name, x in state.items()}
+        rows, same = treecomm.Shard(0), treecomm.Replicate()
+        assert layouts["q.weight"] == treecomm.Layout(
+            treecomm.Mesh([[0, 1], [2, 3]]), [rows, rows], {0: [1, 0]}
+        )
+        assert layouts["norm.weight"] == treecomm.Layout(
+            treecomm.Mesh([[0, 2], [1, 3]]), [same, rows]
+        )
+        local = {name: x.to_local() for name, x in state.items()}
+        assert_equal(self.comm.collect(local, layouts), whole)
+        outside = dtensor(0, [5], self.servers, [Partial("avg")])
+        assert layout_of(outside) == plain_layout(self.servers, outside.placements)
+        with pytest.raises(TypeError, match="expected a DTensor, not a Tensor"):
+            layout_of(local["q.weight"])
+
+    def slices_of_three_dims_are_replicas(self):
+        cube = init_device_mesh("cpu", (2, 1, 2), mesh_dim_names=("a", "b", "c"))
+        for names, ranks in (("a", "b"), (0, 2, 1, 3)), (("b", "c"), (0, 1, 2, 3)):
+            x = dtensor(0, [5, 3], cube[names], [Shard(0), Shard(1)])
+            assert layout_of(x).mesh.ranks == ranks
+            assert_equal(self.comm.collect(x.to_local(), layout_of(x)), numbers(0, [5, 3]))
+
+    def transfer_between_any_meshes_and_placements(self):
+        rng = random.Random(2)
+        meshes = [self.line, self.grid, self.servers, self.three, self.grid["dp"], self.grid["tp"]]
+        have, want, expected = [], [], []
+        for seed, (src, dst) in enumerate(itertools.product(meshes, repeat=2)):
+            shape = [rng.choice([1, 2, 3, 5, 9]) for _ in range(rng.randint(0, 3))]
+            kinds = [Replicate(), *map(Shard, range(len(shape)))]
+            before, after = (rng.choices(kinds, k=mesh.ndim) for mesh in (src, dst))
+            have.append(dtensor(seed, shape, src, before))
+            want.append(torch.nn.Parameter(dtensor(99, shape, dst, after)))
+            expected.append(dtensor(seed, shape, dst, after))
+        self.comm.transfer(have, want, fills=want)
+        for x, same in zip(want, expected, strict=True):
+            if x.device_mesh.get_coordinate() is not None:
+                assert_same(x, same)
+
+    def transfer_of_a_checkpoint_into_fsdp_with_a_tied_head(self):
+        whole = model(0, tied=True).state_dict()
+        without_head = {name: x for name, x in whole.items() if name != "head.weight"}
+        for mesh, checkpoint in itertools.product([self.line, self.grid], [whole, without_head]):
+            state = model(1, mesh, tied=True).state_dict()
+            self.comm.transfer(checkpoint if self.comm.rank == 0 else None, state, fills=state)
+            for name, x in model(0, mesh, tied=True).state_dict().items():
+                assert_same(state[name], x)
+
+    def transfer_from_fsdp_over_tp_into_fused_bf16(self):
+        state, whole = model(0, self.grid).state_dict(), model(0).state_dict()
+        half = self.comm.rank % 2
+        qkv = torch.zeros(8, 6, dtype=torch.bfloat16)
+        want = {
+            f"{name}.weight": Part(rows, (half * len(rows), 0), (2 * len(rows), 6))
+            for name, rows in zip("qkv", qkv.split([4, 2, 2]), strict=True)
+        }
+        self.comm.transfer(state, want, cast=True, unused="ignore", fills=qkv)
+        assert_equal(qkv, torch.cat([whole[name].chunk(2)[half] for name in want]).bfloat16())
+
+    def transfer_of_uneven_and_packed_strided_shards(self):
+        row, column = self.grid.get_coordinate()
+        whole = numbers(0, [7, 16])
+        packed = [piece.chunk(4, 1)[self.comm.rank] for piece in whole.chunk(2, 1)]
+        cases = [
+            (whole.chunk(2)[column].chunk(2)[row], self.grid, 0, [Shard(0)]),
+            (torch.cat(packed, 1), self.line, 1, []),  # As of a fused gate and up projection.
+        ]
+        for local, mesh, dim, rest in cases:
+            placements = [_StridedShard(dim, split_factor=2), *rest]
+            meta = {"shape": whole.shape, "stride": whole.stride()}
+            x = DTensor.from_local(local.clone(), mesh, placements, **meta)
+            got = torch.zeros_like(whole)
+            self.comm.transfer(x, got)
+            assert_equal(got, whole)
+            self.comm.transfer(-whole if self.comm.rank == 3 else None, x, fills=x)
+            assert_equal(x.to_local(), -local)
+        with pytest.raises(treecomm.Error, match="no placement like _StridedShard"):
+            redistribute(x, placements=[Replicate()])
+
+    def transfer_of_dtensors_in_parts_and_of_pending_ones(self):
+        top, bottom = (dtensor(seed, [4, 3], self.line, [Shard(0)]) for seed in range(2))
+        pending = bottom.redistribute(placements=[Replicate()], async_op=True)
+        have = {
+            "stacked": Parts([Part(top, (0, 0), (8, 3)), Part(pending, (4, 0), (8, 3))]),
+            "local": top.redistribute(placements=[Replicate()], async_op=True).to_local(),
+        }
+        copies = [dtensor(9, [4, 3], mesh, [Shard(1)]) for mesh in (self.trainers, self.three)]
+        want = {"stacked": torch.zeros(8, 3).double(), "local": Parts(copies)}
+        self.comm.transfer(have, want)
+        assert_equal(want["stacked"], torch.cat([numbers(seed, [4, 3]) for seed in range(2)]))
+        for x in copies:
+            assert_same(x, dtensor(0, [4, 3], x.device_mesh, [Shard(1)]))
+
+    def transfer_refuses_a_partial_and_shards_of_other_sizes(self):
+        terms = dtensor(0, [4], self.line, [Partial()])
+        with refused(self.comm, '["grad"]', "Partial", "reshard"):
+            self.comm.transfer({"grad": terms} if self.comm.rank == 2 else None, unused="ignore")
+        local = torch.ones(1 if self.comm.rank else 2)
+        balanced = DTensor.from_local(local, self.line, [Shard(0)], shape=(5,), stride=(1,))
+        with refused(self.comm, '["w"]', "local shape is [1]", "Part"):
+            self.comm.transfer({"w": balanced}, {"w": torch.zeros(5)})
 
 
 NAMES = [name for name in vars(Checks) if not name.startswith("_")]

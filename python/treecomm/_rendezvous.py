@@ -94,8 +94,8 @@ class _Ticket:
                 if self._deadline.left() <= 0 and not self._is_answered(self._number):
                     self._time_out()
                 self._deadline.pause()
-        except BaseException:
-            with contextlib.suppress(RuntimeError):  # The store may be what failed.
+        except (KeyboardInterrupt, SystemExit):  # Rank 0 need not wait for this heart.
+            with contextlib.suppress(RuntimeError):
                 self._answer([self._number], _Answer("AGAIN"))
             raise
         answer = _Answer(*json.loads(self._store.get(f"answer/{self._number}")))
