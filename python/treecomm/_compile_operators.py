@@ -18,7 +18,7 @@ import torch
 from torch.fx.experimental.sym_node import DynamicInt
 from torch.utils import checkpoint
 
-from . import _autograd, _compile_results, _gradients_on_request
+from . import _compile_results
 from ._compile_arguments import Description, decode, parse
 from ._core import Communicator
 from ._errors import make_error
@@ -186,6 +186,8 @@ def _backward(
 
     `saved` has the call's number, the options' tensors, and the leaves if their values matter.
     """
+    from . import _autograd, _gradients_on_request  # They need the whole package to be imported.
+
     call, (number, *tensors) = parse(text), saved
     if not _needs_values(operation, text):
         tensors[:0] = [
