@@ -6,6 +6,7 @@ With TREECOMM_TEST_DOWNLOADS=1, one more test downloads SmolLM2 and checks that.
 import copy
 import inspect
 import os
+import pickle
 import re
 from pathlib import Path
 
@@ -358,6 +359,11 @@ def test_enabling_again_copying_and_disabling():
         assert_close(joined_step(pair, twin, batch), expected)
         assert all(grad is None for grad in gradients(model).values())
 
+        loaded = pickle.loads(pickle.dumps(model))
+        assert_close(step(loaded, batch), expected)
+        enable_ulysses(loaded, comm)
+        assert_close(joined_step(comm, loaded, batch), expected)
+
         disable_ulysses(model)
         assert vars(model).keys() == vars(reference).keys()
         assert model.config._attn_implementation == "sdpa"
@@ -471,6 +477,29 @@ def test_refused_models(name, settings, words):
     assert "forward" not in vars(model)
 
 
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"attention_mask": None}, "its mask is not from the mask interface"),
+        ({"position_bias": torch.zeros(1, 4, 6, 6)}, "the tensor 'position_bias'"),
+    ],
+)
+def test_refused_layers(change, words):
+    def body(comm, model):
+        model.model.layers[0].self_attn.register_forward_pre_hook(
+            lambda module, args, kwargs: (args, kwargs | change), with_kwargs=True
+        )
+        with refused(comm, "cannot serve LlamaAttention", words):
+            model(**plain())
+
+    on_ranks(2, tiny(), body)
+
+
+def test_a_layer_that_reads_its_mask():
+    with pytest.raises(AttributeError, match="cannot serve a layer that reads its mask"):
+        on_ranks(2, tiny("doge", intermediate_size=32), lambda comm, model: model(**plain()))
+
+
 # Processes
 
 
@@ -523,6 +552,7 @@ def train_compiled(comm):
     reference = tiny(num_hidden_layers=1, num_attention_heads=3, num_key_value_heads=1)
     model, counter = copy.deepcopy(reference), CompileCounterWithBackend("aot_eager")
     enable_ulysses(model, comm)
+    model.gradient_checkpointing_enable()
     model.compile(backend=counter, fullgraph=True)
     for length in 11, 14, 9, 16:
         batch = plain(length) | {"position_ids": torch.arange(length)[None] % 6}

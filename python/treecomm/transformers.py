@@ -45,7 +45,6 @@ def enable_ulysses(model: PreTrainedModel, comm: Communicator, *, check_batch: b
     ranks = Ranks(comm, comm.rank, comm.size)
     positional = list(inspect.signature(type(model).forward).parameters)[1:]
 
-    @functools.wraps(type(model).forward)  # Trainer and PEFT read the signature.
     def forward(self: PreTrainedModel, *args: Any, **kwargs: Any) -> Any:
         for name, value in zip(positional, args, strict=False):
             if name in kwargs:
@@ -75,8 +74,14 @@ def disable_ulysses(model: PreTrainedModel) -> None:
 
 def _override(module: torch.nn.Module, name: str, function: Any) -> None:
     """Replaces a method of this one object. Unlike a hook, it also sees calls of `.forward()`."""
+
+    # Trainer and PEFT read the signature, and pickle the name.
+    @functools.wraps(getattr(type(module), name))
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
     vars(module).setdefault("_before_ulysses", {})[name] = getattr(module, name)
-    setattr(module, name, types.MethodType(function, module))
+    setattr(module, name, types.MethodType(method, module))
 
 
 def _unshare_config(model: PreTrainedModel) -> None:
