@@ -22,6 +22,7 @@ def form(function):
 def native_form(function):
     signature, _, defaults = function.__nb_signature__[0]
     signature = re.sub(r"\\=?(\d+)", lambda number: repr(defaults[int(number[1])]), signature)
+    signature = signature.replace("Ellipsis", "...")
     return form(ast.parse(f"{signature}: ...").body[0])
 
 
