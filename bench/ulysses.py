@@ -60,8 +60,9 @@ def time_exchanges(comm: treecomm.Communicator, shape: tuple[int, ...], turns: i
     *qkv, output = inputs = [x.requires_grad_() for x in (*by_rows[:3], by_heads[3])]
     grads = [*by_heads[:3], by_rows[3]]
 
-    def ours() -> list[torch.Tensor]:
-        results = [*comm.seq_to_heads(qkv, split), comm.heads_to_seq(output, split)]
+    def ours() -> list[torch.Tensor]:  # The calls of enable_ulysses.
+        results = comm.seq_to_heads(qkv, split, queries=[0])
+        results.append(comm.heads_to_seq(output, split, heads=[queries] * ranks))
         return [*results, *torch.autograd.grad(results, inputs, grads)]
 
     def recipe() -> list[torch.Tensor]:

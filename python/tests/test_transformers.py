@@ -17,6 +17,7 @@ import transformers
 import treecomm
 from checks import mismatch, refused
 from processes import launch, run
+from test_training import run_snippets
 from transformers import AutoConfig, AutoModelForCausalLM, DataCollatorWithFlattening
 from treecomm.transformers import disable_ulysses, enable_ulysses
 
@@ -539,6 +540,8 @@ def train_with_wrappers(comm):
         model, replica = tiny(), mesh["data"].get_local_rank()
         enable_ulysses(model, pair)
         assert_close(train(model, batches[replica]), (losses[replica], mean))
+
+    run_snippets("docs/transformers.md")  # Here, since starting processes takes most of the time.
     return True
 
 
