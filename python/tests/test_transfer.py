@@ -149,6 +149,10 @@ def test_casts_have_the_bits_of_pytorch(source):
 
     for want, dtype in itertools.product(treecomm.simulate(2, cast), FLOATS):
         got, expected, integer = want[str(dtype)], values.to(dtype), INTEGERS[dtype.itemsize]
+        if dtype == torch.float8_e4m3fn and torch.__version__ < (2, 13):  # It overflows to NaN.
+            expected = values.float().clamp(-448, 448).to(dtype)
+        if source == torch.float64 and dtype.itemsize < 4 and torch.__version__ >= (2, 14):
+            expected = values.float().to(dtype)  # 2.16 rounds once, and 2.13 by way of f32.
         both_nan = got.double().isnan() & expected.double().isnan()
         wrong = (got.view(integer) != expected.view(integer)) & ~both_nan
         assert not wrong.any(), (dtype, [x.double()[wrong][:5] for x in (values, got, expected)])

@@ -9,6 +9,7 @@ what one flat buffer costs, receivers need to know nothing of it, and ranks that
 error. PyTorch, NumPy, MPI and CUDA are each loaded on use.
 """
 
+from . import _compile as _compile
 from . import _pickling as _pickling
 from ._arrays import Spec
 from ._backends import connect, from_mpi, from_store, from_torch
