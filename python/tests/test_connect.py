@@ -112,6 +112,31 @@ def test_ranks_that_never_come_are_named(meet):
     assert_errors(errors, "DEADLINE_EXCEEDED", "within 2s: ranks 1, 3 have not come")
 
 
+def test_a_rank_that_comes_after_all_have_met(meet):
+    comms = together(lambda rank: meet(rank, 2), range(2))
+    with pytest.raises(treecomm.Error, match="either rank 1 was taken twice"):
+        meet(1, 2, timeout=0.1)
+    assert_work(comms)
+
+
+def dial_a_server_that_never_answers():
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        address = f"127.0.0.1:{mute.getsockname()[1]}"
+        with pytest.raises(treecomm.Error, match="does not answer") as raised:
+            treecomm.connect(address, 1, 2, timeout=0.1)
+        assert raised.value.code == "DEADLINE_EXCEEDED"
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.3)
+        with pytest.raises(KeyboardInterrupt):
+            treecomm.connect(address, 1, 2, timeout=float("inf"))
+        mute.detach()  # It stays mute while Python exits.
+
+
+def test_a_server_that_never_answers_does_not_outlast_the_timeout_or_ctrl_c():
+    code = "import test_connect as t; t.dial_a_server_that_never_answers()"
+    run_all([([sys.executable, "-c", code], {})])
+
+
 def test_a_rank_that_gave_up_may_come_again(meet):
     with ThreadPoolExecutor(1) as thread:
         first = thread.submit(meet, 0, 3)

@@ -7,6 +7,7 @@ an earlier process left in the store, at whatever point it was killed, does no h
 
 from __future__ import annotations
 
+import concurrent.futures
 import contextlib
 import ctypes
 import datetime
@@ -14,6 +15,7 @@ import errno
 import json
 import os
 import socket
+import threading
 import time
 import weakref
 from collections.abc import Iterable
@@ -29,6 +31,9 @@ from ._torch_groups import Group
 _SILENCE_SECONDS = 2.0
 # For one attempt to reach rank 0.
 _DIAL_SECONDS = 5.0
+# How often a waiting rank looks for Ctrl-C, and how long it then takes to give up its ticket.
+_SIGNAL_SECONDS = 0.05
+_FAREWELL_SECONDS = 0.5
 _STORE_TIMEOUT = datetime.timedelta(minutes=5)
 _MOST_NAMED_RANKS = 16
 
@@ -49,6 +54,7 @@ class _Answer(NamedTuple):
 class Deadline:
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
+        self.is_abandoned = False  # Ends the thread that waits, at its next pause.
         self._start = time.monotonic()
 
     def left(self) -> float:
@@ -56,6 +62,8 @@ class Deadline:
 
     def pause(self) -> None:
         pause(time.monotonic() - self._start)
+        if self.is_abandoned:
+            raise SystemExit
 
     def message(self, why: str) -> str:
         return f"not every rank came within {self.seconds:g}s: {why}"
@@ -88,12 +96,12 @@ class _Ticket:
     def wait(self) -> _Answer:
         try:
             while not self._is_answered(self._number):
+                self._deadline.pause()
                 self._beat()
                 if self._request.rank == 0:
                     self._decide()
                 if self._deadline.left() <= 0 and not self._is_answered(self._number):
                     self._time_out()
-                self._deadline.pause()
         except (KeyboardInterrupt, SystemExit):  # Rank 0 need not wait for this heart.
             with contextlib.suppress(RuntimeError):
                 self._answer([self._number], _Answer("AGAIN"))
@@ -152,6 +160,7 @@ class _Ticket:
         if why := _conflict(self._request, self._waiting.values()):
             self._fail_all(_Answer("FAILED_PRECONDITION", why))
         else:
+            self._store.set("met", "1")
             self._answer(self._waiting, _Answer("OK", f"group/{self._number}"))
 
     def _fail_all(self, answer: _Answer) -> None:
@@ -173,6 +182,11 @@ class _Ticket:
         why = f"ranks {names} have not come" if missing[1:] else f"rank {names} has not come"
         if not missing:
             why = "the last came too late, or one has ended since it came"
+        elif 0 not in came and self._store.check(["met"]):
+            why += (
+                f"; ranks have met here before, so either rank {self._request.rank} was taken "
+                "twice, or they have yet to connect again"
+            )
         if not self._is_answered(self._number):
             answer = _Answer("DEADLINE_EXCEEDED", self._deadline.message(why))
             if self._request.rank == 0:
@@ -249,17 +263,11 @@ def _dial(host: str, port: int, deadline: Deadline) -> Any:
     return store
 
 
-def meet_at(address: str, request: Request, deadline: Deadline) -> Group:
-    """The same through a store that rank 0 serves. It may start late, or end and start again."""
-    place = _parse(address)
-    server = None
-    if request.rank == 0:
-        server = _servers[place] = _servers.get(place) or _Server(address, *place)
+def _dial_and_meet(address: str, request: Request, deadline: Deadline) -> Group:
+    """Rank 0's store may start late, or end and start again."""
     while True:
         try:
-            group = meet(_dial(*place, deadline), request, deadline)
-            group.server = server
-            return group
+            return meet(_dial(*_parse(address), deadline), request, deadline)
         except Error:
             raise
         except (OSError, RuntimeError) as error:
@@ -267,3 +275,37 @@ def meet_at(address: str, request: Request, deadline: Deadline) -> Group:
                 why = f"rank 0 has not come to {address} ({str(error).splitlines()[0]})"
                 raise make_error(deadline.message(why), "DEADLINE_EXCEEDED") from None
         deadline.pause()
+
+
+def _meet_on_a_thread(address: str, request: Request, deadline: Deadline) -> Group:
+    """No timeout or signal ends a TCPStore's call to a server that accepts but never answers."""
+    met: concurrent.futures.Future[Group] = concurrent.futures.Future()
+
+    def run() -> None:
+        try:
+            met.set_result(_dial_and_meet(address, request, deadline))
+        except BaseException as error:
+            met.set_exception(error)
+
+    thread = threading.Thread(target=run, name="treecomm.connect", daemon=True)
+    thread.start()
+    try:
+        while not concurrent.futures.wait([met], _SIGNAL_SECONDS).done:
+            if deadline.left() < -_SILENCE_SECONDS:
+                why = f"{address} does not answer; rank 0 is stopped, or another program is there"
+                raise make_error(deadline.message(why), "DEADLINE_EXCEEDED")
+        return met.result()
+    finally:
+        deadline.is_abandoned = True
+        thread.join(_FAREWELL_SECONDS)
+
+
+def meet_at(address: str, request: Request, deadline: Deadline) -> Group:
+    """`meet`, through a store that rank 0 serves."""
+    place = _parse(address)
+    if request.rank != 0:
+        return _meet_on_a_thread(address, request, deadline)
+    server = _servers[place] = _servers.get(place) or _Server(address, *place)
+    group = _dial_and_meet(address, request, deadline)
+    group.server = server
+    return group
