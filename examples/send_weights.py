@@ -36,19 +36,19 @@ def wanted(weights: Weights, config: Any, rank: int, size: int) -> tuple[dict[st
     for name, x in weights.items():
         if "qkv_proj" in name:
             kv = max(kv_heads // size, 1) * head  # With few KV heads, ranks repeat them.
-            q, k, v = x.detach().split([len(x) - 2 * kv, kv, kv])
+            q, k, v = x.split([len(x) - 2 * kv, kv, kv])
             start = rank * kv_heads // size * head
             want[name.replace("qkv_", "q_")] = rows(q, rank * len(q), size * len(q))
             want[name.replace("qkv_", "k_")] = rows(k, start, kv_heads * head)
             want[name.replace("qkv_", "v_")] = rows(v, start, kv_heads * head)
         elif "gate_up_proj" in name:
-            for key, half in zip(("gate", "up"), x.detach().chunk(2), strict=True):
+            for key, half in zip(("gate", "up"), x.chunk(2), strict=True):
                 want[name.replace("gate_up", key)] = rows(half, rank * len(half), size * len(half))
         elif name.endswith(("o_proj.weight", "down_proj.weight")):
             want[name] = treecomm.Part(x, (0, rank * x.shape[1]), (len(x), size * x.shape[1]))
         elif name.endswith(("embed_tokens.weight", "lm_head.weight")):
             start = min(rank * len(x), config.vocab_size)
-            fills[name] = x.detach()[: config.vocab_size - start]  # The rest is padding.
+            fills[name] = x[: config.vocab_size - start]  # The rest is padding.
             want[name] = rows(fills[name], start, config.vocab_size)
         else:
             want[name] = x

@@ -15,8 +15,9 @@
 // of a node want crosses to that node once.
 //
 // One tensor may be wanted under several names, as a tied weight is. It gets
-// the first of them that some rank has. A wanted part may also be exactly one
-// that the rank has. Other overlaps with wanted memory are errors.
+// the first of them that some rank has, and the others are not compared with
+// it. A wanted part may also be exactly one that the rank has under any of its
+// names, and is then left alone. Other overlaps with wanted memory are errors.
 
 #ifndef TREECOMM_CORE_OPS_TRANSFER_H_
 #define TREECOMM_CORE_OPS_TRANSFER_H_

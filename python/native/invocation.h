@@ -35,6 +35,7 @@ struct PythonPrepared {
   std::vector<HeldStorage> storages;
   std::shared_ptr<Prepared> core;
   nb::object result;
+  nb::object owners_moved;  // Null, or a function that watches further tensors.
 };
 
 // How an operation was called.

@@ -132,7 +132,10 @@ void DefineCommunicator(nb::module_& module) {
 // A run has no agreement to carry an error, so the other ranks learn of this
 // one as the communicator closes.
 void CheckStorage(const PythonPrepared& prepared) {
-  if (std::ranges::none_of(prepared.storages, &HeldStorage::Moved)) return;
+  if (std::ranges::none_of(prepared.storages, &HeldStorage::Moved) &&
+      !(prepared.owners_moved && nb::cast<bool>(prepared.owners_moved()))) {
+    return;
+  }
   static constexpr std::string_view kWhy =
       "a tensor's storage was resized or moved, or its .data replaced, after "
       "the operation was prepared; prepare again after such a change";

@@ -2,8 +2,10 @@
 
 #include "treecomm/core/ops/transfer.h"
 
+#include <string_view>
 #include <utility>
 
+#include "absl/strings/strip.h"
 #include "treecomm/core/base/annotate.h"
 #include "treecomm/python/native/arguments.h"
 #include "treecomm/python/native/invocation.h"
@@ -24,7 +26,11 @@ Parts ToParts(Invocation& call, const char* option, Object tree, Use use) {
       absl::StatusOr<Tensor> tensor =
           call.converter().Flatten(nb::object(entry[1]), use).as<Tensor>();
       if (!tensor.ok()) {
-        Raise(internal::Annotate("at " + PathToString(name), tensor.status()));
+        // The leaf was read as a tree of its own, whose root it is.
+        const std::string_view why =
+            absl::StripPrefix(tensor.status().message(), "at the root: ");
+        Raise(internal::Annotate("at " + PathToString(name),
+                                 absl::Status(tensor.status().code(), why)));
       }
       const nb::object offset = entry[2];
       if (offset.is_none()) {
@@ -72,8 +78,12 @@ nb::object CallTransfer(Invocation& call, Object have, Object want, bool cast,
   if (!call.prepares()) {
     return call.Call(TransferParts, Unflatten(), had, wanted, options);
   }
-  return call.Bind(call.Wait(PrepareTransfer, had, wanted, options),
-                   /*tree_per_rank=*/false);
+  nb::object prepared =
+      call.Bind(call.Wait(PrepareTransfer, had, wanted, options),
+                /*tree_per_rank=*/false);
+  nb::cast<PythonPrepared&>(prepared).owners_moved =
+      FromPackage("_transfer", "watch_owners")(nb::make_tuple(have, want));
+  return prepared;
 }
 
 }  // namespace

@@ -415,6 +415,23 @@ class Checks:
         for x in copies:
             assert_same(x, dtensor(0, [4, 3], x.device_mesh, [Shard(1)]))
 
+    def a_prepared_transfer_notices_a_new_local_tensor(self):
+        x, got = dtensor(0, [8], self.line, [Shard(0)]), torch.zeros(8).double()
+        prepared = self.comm.split(0).prepare_transfer(x, got)
+        x.mul_(2)
+        prepared.run()
+        assert_equal(got, 2 * numbers(0, [8]))
+        dist.barrier()  # The error closes the communicator for every rank.
+        x._local_tensor = x._local_tensor.clone()  # As FSDP2 does when a model is moved.
+        with pytest.raises(treecomm.Error, match="prepare again"):
+            prepared.run()
+
+    def an_empty_shard_may_have_lost_its_shape(self):
+        whole = numbers(0, [3, 2])
+        local = whole[self.comm.rank][None] if self.comm.rank < 3 else whole.new_empty(0)
+        x = DTensor.from_local(local, self.line, [Shard(0)], shape=whole.shape, stride=(2, 1))
+        assert_equal(redistribute(x, placements=[Replicate()]).to_local(), whole)
+
     def transfer_refuses_a_partial_and_shards_of_other_sizes(self):
         terms = dtensor(0, [4], self.line, [Partial()])
         with refused(self.comm, '["grad"]', "Partial", "reshard"):

@@ -205,7 +205,9 @@ def test_one_ranks_mistake_is_an_error_on_both(comm):
         ({"w": Part(x, [-1], [4])}, ['["w"]']),
         ({"w": Part(x, [0, 0], [4])}, ['["w"]']),
         ({"w": Part(x, [0], [4, 1])}, ['["w"]']),
-        ({"w": x.to("meta")}, ['["w"]']),
+        ({"w": x.to("meta")}, ['["w"]', "meta device"]),
+        ({"w": Part(x, [1 << 70], [4])}, ['["w"]', "too large"]),
+        ({"w": x.cfloat().conj()}, ['["w"]: a conjugated']),
         ({"w": torch.zeros(1).expand(4)}, ['["w"]']),
         ({"w": frozen}, ['["w"]']),
         ({"w": Parts([Part(x[:3], [0], [4]), Part(x[1:], [0], [4])])}, ['["w"]']),
@@ -257,6 +259,17 @@ def test_a_prepared_transfer_notices_moved_storage(comm):
     got = torch.zeros(4)
     prepared = comm.prepare_transfer(iota(4), Part(got, [0], [4]))
     got.data = torch.zeros(4)
+    with pytest.raises(treecomm.Error, match="prepare again"):
+        prepared.run()
+
+
+@on(1)
+def test_a_prepared_transfer_notices_that_the_base_of_a_view_has_moved(comm):
+    fused = torch.nn.Parameter(torch.zeros(8))
+    prepared = comm.prepare_transfer(iota(4), Parts([Part(fused[4:], [0], [4])]))
+    prepared.run()
+    assert_same(fused.detach()[4:], iota(4))
+    fused.data = torch.zeros(8)
     with pytest.raises(treecomm.Error, match="prepare again"):
         prepared.run()
 

@@ -75,7 +75,9 @@ def _plain_tensor(tensor: Any) -> Any:
     if instance_of(tensor, "torch.distributed._functional_collectives", "AsyncCollectiveTensor"):
         return _plain_tensor(tensor.wait())
     if instance_of(tensor, "torch.distributed.tensor", "DTensor"):
-        raise _refuse("a DTensor is no leaf; use to_local(), or treecomm.torch.redistribute")
+        raise _refuse(
+            "a DTensor is no leaf; use to_local(), transfer or treecomm.torch.redistribute"
+        )
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise _refuse(f"a {type_name(tensor)} does not keep its elements as a plain tensor does")
     return tensor.as_subclass(torch.Tensor)

@@ -148,6 +148,22 @@ def _held_runs(
     return runs
 
 
+def _runs_of(spec: DTensorSpec, coordinate: Sequence[int]) -> list[list[range]]:
+    return _held_runs(
+        spec.shape, spec.mesh.shape, tuple(coordinate), spec.placements, stated_order(spec)
+    )
+
+
+def local_shard(tensor: DTensor) -> torch.Tensor:
+    """Of a rank in the mesh. PyTorch gives some empty shards the shape [0], which this corrects."""
+    local = local_tensor(tensor)
+    if local.numel() > 0:
+        return local
+    spec = tensor._spec
+    sizes = [sum(map(len, of_dim)) for of_dim in _runs_of(spec, spec.mesh.get_coordinate())]
+    return local.new_empty(sizes) if 0 in sizes else local
+
+
 def local_boxes(tensor: DTensor) -> Iterator[tuple[torch.Tensor, tuple[int, ...]]]:
     """Views that make up the local tensor, each with its offset in the whole. None is empty."""
     spec = tensor._spec
@@ -161,9 +177,7 @@ def local_boxes(tensor: DTensor) -> Iterator[tuple[torch.Tensor, tuple[int, ...]
             raise _unknown(placement)
     if (coordinate := spec.mesh.get_coordinate()) is None:
         return
-    runs = _held_runs(
-        spec.shape, spec.mesh.shape, tuple(coordinate), spec.placements, stated_order(spec)
-    )
+    runs = _runs_of(spec, coordinate)
     local, sizes = local_tensor(tensor), [sum(map(len, of_dim)) for of_dim in runs]
     if 0 in sizes and local.numel() == 0:
         return

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from . import _core
@@ -67,6 +67,8 @@ def _boxes(leaf: Any) -> Iterator[tuple[Any, _Sizes | None, _Sizes | None]]:
     array, offset, shape = leaf, None, None
     if isinstance(leaf, Part):
         array, offset, shape = leaf.tensor, leaf.offset, leaf.shape
+        if any(abs(number) >= 1 << 62 for number in offset + shape):
+            raise ValueError(f"the offset {list(offset)} or the shape {list(shape)} is too large")
     if instance_of(array, "torch.distributed.tensor", "DTensor"):
         from ._dtensors import local_boxes
 
@@ -78,6 +80,8 @@ def _boxes(leaf: Any) -> Iterator[tuple[Any, _Sizes | None, _Sizes | None]]:
             yield view, tuple(map(operator.add, offset, start)), shape
     elif instance_of(array, "torch.distributed._functional_collectives", "AsyncCollectiveTensor"):
         yield array.wait(), offset, shape
+    elif getattr(array, "is_meta", False):
+        raise ValueError("a tensor on the meta device has no memory; call to_empty() first")
     elif _is_array(array):
         yield array, offset, shape
     else:
@@ -101,3 +105,31 @@ def read_parts(tree: Tree) -> list[tuple[Path, Any, _Sizes | None, _Sizes | None
             except ValueError as error:
                 raise make_error(f"at {name_of(path)}: {error}", "INVALID_ARGUMENT") from None
     return parts
+
+
+def _owners(leaf: Any) -> Iterator[Any]:
+    """The DTensor that a leaf's boxes were taken from, or the tensor of which it is a view."""
+    if isinstance(leaf, Parts):
+        for part in leaf.parts:
+            yield from _owners(part)
+    elif isinstance(leaf, Part):
+        yield from _owners(leaf.tensor)
+    elif instance_of(leaf, "torch", "Tensor"):
+        if instance_of(leaf, "torch.distributed.tensor", "DTensor"):
+            yield leaf
+        if leaf._base is not None:
+            yield leaf._base
+
+
+def _address(tensor: Any) -> int:
+    return int(getattr(tensor, "_local_tensor", tensor).data_ptr())
+
+
+def watch_owners(tree: Tree) -> Callable[[], bool]:
+    """For a prepared transfer: a function that says whether an owner has turned to other memory.
+
+    Native code watches only the boxes, which would keep the old memory and its stale values.
+    """
+    owners = [x for leaf in _core.flatten(tree)[0] for x in _owners(leaf)]
+    addresses = list(map(_address, owners))
+    return lambda: list(map(_address, owners)) != addresses

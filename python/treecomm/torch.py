@@ -21,7 +21,7 @@ from torch.distributed.tensor._dtensor_spec import DTensorSpec
 import treecomm
 
 from . import _core
-from ._dtensors import all_slices, layout, local_tensor, stated_order
+from ._dtensors import all_slices, layout, local_shard, stated_order
 from ._errors import describe
 from ._graph import backward_of
 from ._metrics import dist_sync_fn, sync_metrics
@@ -92,10 +92,8 @@ def redistribute(
                 targets = _targets({p: tensors[p] for p in members}, meshes, placement_tree)
             results.update(_move(participants, {path: tensors[path] for path in members}, targets))
     except treecomm.Error as error:
-        for (
-            participants,
-            _,
-        ) in exchanges:  # The later meshes may have ranks that know nothing of it.
+        # The later meshes may have ranks that know nothing of it.
+        for participants, _ in exchanges:
             with contextlib.suppress(treecomm.Error):
                 participants.refuse(error)
         raise
@@ -259,7 +257,7 @@ def _exchange(
     moves = {path: alike[id(target)] for path, target in targets.items()}
     src, dst = (_layouts({path: move[i] for path, move in moves.items()}) for i in range(2))
     shapes = nest({path: move[2] for path, move in moves.items()})
-    before = {path: local_tensor(x) if moves[path][3] else None for path, x in tensors.items()}
+    before = {path: local_shard(x) if moves[path][3] else None for path, x in tensors.items()}
     with torch.no_grad():
         after = participants.comm.reshard(
             nest(before), src, dst, global_shapes=shapes, timeout=participants.timeout

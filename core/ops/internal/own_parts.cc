@@ -172,8 +172,19 @@ class Memory {
   absl::Status CheckFilled(const Parts& fills) && {
     TC_RETURN_IF_ERROR(StatusOf("fills", fills));
     if (fills.entries().empty()) return absl::OkStatus();
-    for (const Entry& part : fills.entries()) Add(part);
     absl::flat_hash_map<const Entry*, std::optional<Gap>> gaps;
+    // Most are wanted as they are. Beside a flat buffer that they are views of,
+    // each would else be set against all the others.
+    absl::flat_hash_map<const void*, const Tensor*> wanted_at;
+    for (const Tensor* tensor : tensors_) wanted_at[tensor->data()] = tensor;
+    for (const Entry& part : fills.entries()) {
+      const auto same = wanted_at.find(part.tensor.data());
+      if (same != wanted_at.end() && IsSameView(*same->second, part.tensor)) {
+        gaps[&part] = std::nullopt;
+      } else {
+        Add(part);
+      }
+    }
     std::vector<const Tensor*> views;
     ForEachGroupThatMayOverlap(tensors_, [&](absl::Span<const uint32_t> group) {
       views.clear();
