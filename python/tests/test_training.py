@@ -58,7 +58,9 @@ def run_snippets(page):
 def run_snippets_and_train(comm):
     run_snippets("docs/migrating.md")
     run_snippets("docs/gradients.md")
-    run_snippets("docs/rows.md")
+    run_snippets("docs/batches.md")
+    run_snippets("docs/metrics.md")
+    run_snippets("docs/resharding.md")
     run_snippets("docs/sequences.md")
     run_snippets("docs/values.md")
     with contextlib.redirect_stdout(io.StringIO()) as output:
