@@ -1,13 +1,11 @@
 """Times treecomm.torch.sync_metrics beside torchmetrics' own sync, under torchrun."""
 
-import statistics
-import time
-from collections.abc import Callable
 from typing import Any
 
 import torch
 import torchmetrics as tm
 import treecomm.torch
+from measuring import median_seconds
 
 TURNS = 200
 
@@ -29,14 +27,7 @@ def main() -> None:
             with metric.sync_context():
                 pass
 
-    times: dict[Callable[[], None], list[float]] = {ours: [], theirs: []}
-    for _ in range(TURNS):
-        for sync, samples in times.items():
-            comm.barrier()
-            start = time.perf_counter()
-            sync()
-            samples.append(comm.all_reduce(time.perf_counter() - start, "max"))
-    a, b = (1e6 * statistics.median(samples) for samples in times.values())
+    a, b = (1e6 * seconds for seconds in median_seconds(comm, [ours, theirs], TURNS))
     if comm.rank == 0:
         print(f"sync_metrics {a:,.0f} us, torchmetrics {b:,.0f} us: {b / a:.1f}x")
 

@@ -9,13 +9,8 @@ are those of examples/send_weights.py.
 
 import argparse
 import copy
-import ctypes
-import gc
 import math
-import re
 import runpy
-import statistics
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -24,6 +19,7 @@ import torch
 import torch.distributed as dist
 import transformers
 import treecomm
+from measuring import added_memory, median_seconds
 from torch.distributed.device_mesh import DeviceMesh
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples/send_weights.py"))
@@ -116,33 +112,6 @@ def flat_buffers(comm: treecomm.Communicator, arriving: list[int]) -> Callable[[
     return run
 
 
-def median_seconds(comm: treecomm.Communicator, ways: list[Any], turns: int) -> list[float]:
-    """The slowest rank's. The ways take turns, and the first turn is not counted."""
-    samples: list[list[float]] = [[] for _ in ways]
-    for _ in range(turns + 1):
-        for way, of_way in zip(ways, samples, strict=True):
-            comm.barrier()
-            start = time.perf_counter()
-            way()
-            of_way.append(comm.all_reduce(time.perf_counter() - start, "max"))
-    return [statistics.median(of_way[1:]) for of_way in samples]
-
-
-def extra_memory(comm: treecomm.Communicator, weights: Weights) -> int:
-    """The most that any rank's resident memory rises by, while it prepares and runs."""
-
-    def resident(field: str) -> int:
-        return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) << 10
-
-    gc.collect()
-    comm.release_memory()
-    ctypes.CDLL(None).malloc_trim(0)  # Or memory that is free but resident would hide the rise.
-    Path("/proc/self/clear_refs").write_text("5")
-    before = resident("VmRSS")
-    weights.prepare(comm).run()
-    return int(comm.all_reduce(resident("VmHWM") - before, "max"))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", default=EXAMPLE["MODEL"])
@@ -164,7 +133,7 @@ def main() -> None:
             print(f"{measure:<38}{text}", flush=True)
 
     def report_memory(weights: Weights) -> None:
-        extra = extra_memory(comm, weights)
+        extra = comm.all_reduce(added_memory(comm, lambda: weights.prepare(comm).run()), "max")
         report(
             f"Extra memory, {sum(map(math.prod, weights.shapes.values())) / 1e6:,.0f}M parameters",
             f"{extra / args.staging_bytes:.2f}x staging_bytes ({extra / MIB:.1f} MiB)",
@@ -192,18 +161,22 @@ def main() -> None:
     verdict = "equal on every rank" if all(a == b for a, b in pairs) else "NOT equal on every rank"
     report("Bytes received, over those lacked", f"{got / max(lacked, 1):.3f}x ({got:,}; {verdict})")
 
-    ways = [prepared.run, loop, flat_buffers(comm, arriving)]
-    ours, looped, flat = (1e3 * seconds for seconds in median_seconds(comm, ways, args.turns))
+    def unprepared(weights: Weights = weights) -> None:
+        comm.transfer(weights.have, weights.want, cast=True, fills=weights.fills)
+
+    ways = [prepared.run, loop, flat_buffers(comm, arriving), unprepared]
+    ours, looped, flat, plain = (1e3 * s for s in median_seconds(comm, ways, args.turns))
     report("Prepared transfer", f"{ours:.1f} ms, bit-exact")
     report("Speed, over the full_tensor() loop", f"{looped / ours:.2f}x ({looped:.1f} ms)")
     report("Time, over flat buffers and a cast", f"{ours / flat:.2f}x ({flat:.1f} ms)")
+    report("Unprepared, over prepared", f"{plain / ours:.2f}x ({plain:.1f} ms)")
 
     if args.larger:
         sizes = {key: math.prod(shape) for key, shape in weights.shapes.items()}
         layer = sum(size for key, size in sizes.items() if ".layers.0." in key)
         config = copy.deepcopy(config)
         config.num_hidden_layers += math.ceil((args.larger - 1) * sum(sizes.values()) / layer)
-        del weights, loop, prepared, ways, expected
+        del weights, loop, prepared, unprepared, ways, expected
         report_memory(Weights(config, None, trainers, servers))
     dist.destroy_process_group()
 

@@ -9,16 +9,12 @@ adds to one process. It needs Linux and glibc.
 
 import argparse
 import ctypes
-import re
-import statistics
-import time
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
 import treecomm
+from measuring import added_memory, median_seconds
 
 # Tokens, query heads and KV heads for each rank, and the width of a head.
 SHAPES = [(64, 2, 1, 64), (256, 4, 1, 64), (1024, 4, 1, 128), (1024, 8, 8, 128)]
@@ -70,14 +66,7 @@ def time_exchanges(comm: treecomm.Communicator, shape: tuple[int, ...], turns: i
         return [*results, *torch.autograd.grad(results, inputs, grads)]
 
     torch.testing.assert_close(ours(), recipe(), rtol=0, atol=0)
-    times: dict[Callable[[], object], list[float]] = {ours: [], recipe: []}
-    for _ in range(turns):
-        for exchange, samples in times.items():
-            comm.barrier()
-            start = time.perf_counter()
-            exchange()
-            samples.append(comm.all_reduce(time.perf_counter() - start, "max"))
-    a, b = (1e6 * statistics.median(samples) for samples in times.values())
+    a, b = (1e6 * seconds for seconds in median_seconds(comm, [ours, recipe], turns))
     if comm.rank == 0:
         name = f"{length} tokens, {queries * ranks} and {keys * ranks} heads of {width}"
         print(f"{name}: treecomm {a:,.0f} us, all_to_all_single {b:,.0f} us: {b / a:.1f}x")
@@ -90,24 +79,12 @@ def set_malloc_threshold(size: int) -> None:
     ctypes.CDLL(None).mallopt(m_trim_threshold, 2 * size)
 
 
-def resident_bytes(field: str) -> int:
-    (kilobytes,) = re.findall(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())
-    return 1024 * int(kilobytes)
-
-
 def peak_of_step(comm: treecomm.Communicator, model: Any, ids: torch.Tensor) -> int:
-    """The kernel's count, so it includes treecomm's own buffers and shared memory."""
-
     def step(ids: torch.Tensor) -> None:
         model(input_ids=ids, labels=ids, use_cache=False).loss.backward()
 
     step(ids[:, :64])  # Loads the code, and allocates the parameters' gradients.
-    comm.release_memory()
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # Starts the peak, VmHWM, again.
-    before = resident_bytes("VmRSS")
-    step(ids)
-    return resident_bytes("VmHWM") - before
+    return added_memory(comm, lambda: step(ids))
 
 
 def measure_memory(comm: treecomm.Communicator, length: int, layers: int) -> None:
