@@ -74,6 +74,15 @@ absl::Status AddListsOption(Lists lists, SharedOptions& shared) {
   return absl::InvalidArgumentError("lists is none of its enum's values");
 }
 
+absl::Status AddListsOption(Lists lists, const Tree* out,
+                            SharedOptions& shared) {
+  if (lists == Lists::kRows && out != nullptr) {
+    return absl::InvalidArgumentError(
+        "lists of rows cannot be combined with out");
+  }
+  return AddListsOption(lists, shared);
+}
+
 Tree FoldLists(const Tree& tree) {
   if (!tree.status().ok()) return tree;
   Path path;

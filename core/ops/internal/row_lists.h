@@ -19,6 +19,9 @@ namespace treecomm::internal {
 
 // Adds the option to those that ranks share, and checks it.
 absl::Status AddListsOption(Lists lists, SharedOptions& shared);
+// The same, where lists of rows cannot be written to an `out`.
+absl::Status AddListsOption(Lists lists, const Tree* out,
+                            SharedOptions& shared);
 
 // The tree with one leaf in place of each list. ListIn gives that list back,
 // and null for any other leaf.
