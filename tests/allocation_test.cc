@@ -73,6 +73,27 @@ TEST(AllocationTest, SmallBroadcastAllocatesNothingPerLeaf) {
   });
 }
 
+TEST(AllocationTest, AWeightAllocatesNothingPerRank) {
+  const auto added_by_a_weight = [](int ranks) {
+    int64_t added = 0;
+    const auto run = [&](Communicator& comm) {
+      const auto count = [&](std::optional<double> weight) {
+        ReduceOptions options = {.op = ReduceOp::kMean};
+        options.weight = weight;
+        return AllocationsOf(
+            [&] { return AllReduce(comm, Tree(0.5), options).status(); });
+      };
+      const int64_t plain = count(std::nullopt);
+      const int64_t weighted = count(2.0 + comm.rank());
+      if (comm.rank() == 0) added = weighted - plain;
+      return absl::OkStatus();
+    };
+    EXPECT_EQ(Simulate(ranks, run, {.audit = false}), absl::OkStatus());
+    return added;
+  };
+  EXPECT_EQ(added_by_a_weight(8), added_by_a_weight(2));
+}
+
 TEST(AllocationTest, MeanOfScalarsAllocatesNothingPerLeaf) {
   OnTwoRanks([](Communicator& comm) {
     for (const bool plain : {false, true}) {

@@ -107,6 +107,7 @@ struct ReduceOperation {
   absl::StatusOr<std::vector<LeafWeights>> ReadWeights(
       const Agreement& agreement) const {
     std::vector<LeafWeights> all;
+    if (agreement.any_extra()) all.reserve(call.size());
     bool all_one = true;
     for (int rank = 0; rank < call.size() && agreement.any_extra(); ++rank) {
       ByteReader in(agreement[rank].parts[Part::kExtra].bytes());
@@ -131,6 +132,7 @@ struct ReduceOperation {
     if (agreement.any_extra()) {
       TC_ASSIGN_OR_RETURN(const std::vector<LeafWeights> given,
                           ReadWeights(agreement));
+      weights.reserve(given.size());
       for (const LeafWeights& one : given) weights.push_back(one[0]);
       work.SetWeights(weights);
     }

@@ -6,6 +6,7 @@
 
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "treecomm/core/ops/internal/reduction_setup.h"
@@ -15,7 +16,7 @@
 namespace treecomm::internal {
 
 // One rank's weight for each leaf of its tree, or one for all.
-using LeafWeights = std::vector<double>;
+using LeafWeights = absl::InlinedVector<double, 1>;
 
 struct TreeUnion {
   // Fails if ranks that share a key disagree on its type or shape. `trees`, one
