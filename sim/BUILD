@@ -188,10 +188,34 @@ tc_test(
         "//backends:world_api",
         "//core",
         "//core/base",
-        "@abseil-cpp//absl/base:config",
         "@abseil-cpp//absl/strings",
         "@abseil-cpp//absl/synchronization",
         "@abseil-cpp//absl/time",
+    ],
+)
+
+tc_test(
+    name = "cost_model_test",
+    srcs = ["cost_model_test.cc"],
+    deps = [
+        ":cost_model",
+        ":sim",
+        ":test_util",
+        "//core",
+        "@abseil-cpp//absl/time",
+    ],
+)
+
+tc_test(
+    name = "scale_test",
+    srcs = ["scale_test.cc"],
+    deps = [
+        ":sim",
+        ":test_util",
+        "//core",
+        "//core/base",
+        "@abseil-cpp//absl/base:config",
+        "@abseil-cpp//absl/strings",
     ],
 )
 

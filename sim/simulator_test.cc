@@ -1,4 +1,4 @@
-// Simulate as its users see it: replay, faults, virtual time and scale.
+// Simulate as its users see it: options, threads, replay and faults.
 
 #include "treecomm/sim/simulator.h"
 
@@ -6,13 +6,11 @@
 #include <atomic>
 #include <cstdlib>
 #include <memory>
-#include <numeric>
 #include <set>
 #include <string>
 #include <thread>
 #include <vector>
 
-#include "absl/base/config.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
@@ -29,12 +27,6 @@ namespace {
 using Code = absl::StatusCode;
 using FaultKind = Fault::Kind;
 using Ints = std::vector<int32_t>;
-
-#if defined(ABSL_HAVE_THREAD_SANITIZER) || defined(ABSL_HAVE_ADDRESS_SANITIZER)
-constexpr int kManyRanks = 128;
-#else
-constexpr int kManyRanks = 1024;
-#endif
 
 absl::Status JustBarrier(Communicator& comm) { return Barrier(comm); }
 
@@ -443,143 +435,6 @@ TEST(HistoryTest, IsBoundedAndEndsATimeoutsMessage) {
   EXPECT_TRUE(
       Reports(status, Code::kDeadlineExceeded,
               {"of rank 0:\n  Barrier #97 at", "\n  AllGather #100 at"}));
-}
-
-TEST(CostModelTest, FollowsLatencyAndBandwidth) {
-  using absl::Microseconds;
-  const CostModel model = {.gpus_per_node = 2,
-                           .within_node = {Microseconds(1), 1e9},
-                           .between_nodes = {Microseconds(10), 1e8},
-                           .launch = Microseconds(100),
-                           .per_message = Microseconds(2),
-                           .memory_bytes_per_second = 1e10};
-  const auto from_zero_to = [&](int first, int last) {
-    return model.RoundTime(4, [&](int from, int to) {
-      return from == 0 && to >= first && to <= last ? 1'000'000 : 0;
-    });
-  };
-  EXPECT_EQ(from_zero_to(0, 0), absl::ZeroDuration());
-  EXPECT_EQ(from_zero_to(1, 1), Microseconds(100 + 1 + 1'000));
-  EXPECT_EQ(from_zero_to(2, 2), Microseconds(100 + 10 + 10'000));
-  EXPECT_EQ(from_zero_to(1, 3), Microseconds(100 + 10 + 2 * 2 + 20'000));
-  const Transfer sum = {.kind = Transfer::Kind::kAllReduce, .bytes = 1'000'000};
-  EXPECT_EQ(model.BatchTime({0, 1, 2, 3}, 0, {sum}),
-            Microseconds(100 + 2 * (2 * 1 + 10) + 7'500));
-  EXPECT_EQ(model.BatchTime({0, 2}, 0, {sum}),
-            Microseconds(100 + 2 * 10 + 10'000));
-  EXPECT_EQ(model.KernelTime(1'000'000), Microseconds(100 + 100));
-}
-
-// The figures are worked out from the constants in NCCL's graph/tuning.cc.
-TEST(CostModelTest, GivesTheLatenciesOfNcclsOwnModel) {
-  const auto microseconds = [](Transfer::Kind kind, int ranks, int64_t bytes) {
-    std::vector<int> group(ranks);
-    std::iota(group.begin(), group.end(), 0);
-    return absl::ToDoubleMicroseconds(CostModel::H100().BatchTime(
-        group, 1, {{.kind = kind, .bytes = bytes}}));
-  };
-  using enum Transfer::Kind;
-  EXPECT_NEAR(microseconds(kAllReduce, 2, 4), 6.6 + 2 * 0.6, 0.1);
-  EXPECT_NEAR(microseconds(kAllReduce, 8, 4), 6.6 + 14 * 0.6, 0.1);
-  EXPECT_NEAR(microseconds(kAllReduce, 1024, 4), 6.8 + 2 * (7 * 0.6 + 7 * 5),
-              0.3);
-  EXPECT_NEAR(microseconds(kBroadcast, 1024, 4), 6.6 + 2.7, 0.1);
-  for (const Transfer::Kind kind : {kAllGather, kReduceScatter}) {
-    EXPECT_NEAR(microseconds(kind, 1024, 1), 6.6 + 896 + 127 * 2.7, 0.1);
-  }
-  EXPECT_NEAR(microseconds(kAllReduce, 8, 481'000'000), 25 + 1750, 1);
-}
-
-TEST(CostModelTest, ChargesControlToTheHostAndNotToTheStream) {
-  const Transfer slots = {.kind = Transfer::Kind::kAllGather, .bytes = 1000};
-  CostModel model = CostModel::H100();
-  EXPECT_NEAR(
-      absl::ToDoubleMicroseconds(model.ControlTime({0, 8, 16}, 0, {slots})),
-      2 * 3 + 2 * 50 + 1, 0.01);
-  EXPECT_EQ(model.OnStream().ControlTime({0, 8, 16}, 0, {slots}),
-            absl::ZeroDuration());
-  model.host_within_node = {};
-  EXPECT_EQ(model.ControlTime({0, 1}, 0, {slots}),
-            model.BatchTime({0, 1}, 0, {slots}) + model.host_wait);
-}
-
-TEST(CostModelTest, DrivesVirtualTime) {
-  SimReport report;
-  SimOptions options = {.seed = 0, .report = &report};
-  options.cost_model.within_node.bytes_per_second = 4e6;
-  const auto fn = [](Communicator& comm) {
-    return Broadcast(comm, Tensor::Of(Ints(1'000'000))).status();
-  };
-  EXPECT_TRUE(IsOk(Simulate(2, fn, options)));
-  EXPECT_NEAR(absl::ToDoubleSeconds(report.modelled_time), 1, 0.03);
-}
-
-TEST(ScaleTest, ASlotHoldsItsShareOf64KiBAndNoMore) {
-  for (int ranks : {8, 64, kManyRanks}) {
-    const int64_t slot = std::max(128, 65536 / ranks);
-    const auto fn = [&](Communicator& comm) -> absl::Status {
-      const Tree metrics = Tree::Dict({{"n", Tensor::Scalar<int32_t>(1)}});
-      TC_RETURN_IF_ERROR(AllReduce(comm, metrics).status());
-      const Stats before = comm.stats();
-      TC_ASSIGN_OR_RETURN(const Tree sum, AllReduce(comm, metrics));
-      const Stats cost = comm.stats() - before;
-      EXPECT_EQ(Values(sum["n"]), Ints{ranks});
-      EXPECT_EQ(cost.rounds, 1);
-      EXPECT_GT(cost.control_bytes, ranks);
-      EXPECT_LE(cost.control_bytes, ranks * slot);
-
-      // Ahead of its payload, the root's slot has a header of 32 bytes, and as
-      // many for a known structure and a shape. The others have a header alone.
-      const int64_t room = slot - 64;
-      const auto broadcast = [&](int64_t bytes) {
-        const Stats start = comm.stats();
-        EXPECT_TRUE(IsOk(
-            Broadcast(comm, *Tensor::Zeros(DType::kU8, {bytes})).status()));
-        return comm.stats() - start;
-      };
-      broadcast(1);  // Makes the structure known.
-      const Stats full = broadcast(room);
-      EXPECT_EQ(full.rounds, 1);
-      EXPECT_EQ(full.control_bytes - int64_t{32} * (ranks - 1) + room, slot);
-      EXPECT_EQ(broadcast(room + 1).rounds, 2);
-      return absl::OkStatus();
-    };
-    EXPECT_TRUE(IsOk(Simulate(ranks, fn)));
-  }
-}
-
-// 24 lines of a hundred columns.
-testing::AssertionResult FitsAScreen(const absl::Status& status) {
-  int lines = 1, column = 0;
-  for (char c : status.message()) {
-    if (c == '\n' || ++column == 100) ++lines, column = 0;
-  }
-  return testing::AssertionResult(lines <= 24) << status;
-}
-
-TEST(ScaleTest, ErrorsFitAScreen) {
-  absl::Status mismatch, layouts;
-  const Mesh line({kManyRanks}, {});
-  const auto fn = [&](Communicator& comm) {
-    const int me = comm.rank();
-    const absl::Status status =
-        AllReduce(comm, Tensor::Of(Ints(me % 100))).status();
-    if (me == 0) mismatch = status;
-    const Layout rows(line, {Shard{me % 2}});
-    const absl::Status moved =
-        Reshard(comm, *Tensor::Zeros(DType::kF32, {1, 1}), rows, rows).status();
-    if (me == 0) layouts = moved;
-    // Half the ranks make a ring of sends, and the others wait for them.
-    return me % 2 ? Barrier(comm) : Send(comm, 1, (me + 2) % comm.size());
-  };
-  const absl::Status deadlock = Simulate(kManyRanks, fn, {.seed = 1});
-  EXPECT_TRUE(Reports(mismatch, Code::kFailedPrecondition, {"i32[1]", "more"}));
-  EXPECT_TRUE(FitsAScreen(mismatch));
-  EXPECT_TRUE(Reports(layouts, Code::kFailedPrecondition, {"Shard(1)"}));
-  EXPECT_TRUE(FitsAScreen(layouts));
-  EXPECT_TRUE(Reports(deadlock, Code::kDeadlineExceeded,
-                      {absl::StrCat("cycle of ", kManyRanks / 2), "Barrier"}));
-  EXPECT_TRUE(FitsAScreen(deadlock));
 }
 
 }  // namespace
