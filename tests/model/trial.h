@@ -69,6 +69,7 @@ class Trial {
   absl::Status CheckUnwritten(bool but_for_out) const;
 
   const Script& script() const { return *script_; }
+  const Mode& mode() const { return mode_; }
   // Of the latest Start or Run.
   const std::vector<Tree>& results() const { return results_; }
   const Stats& cost() const { return cost_; }

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "treecomm/core/base/status_macros.h"
 #include "treecomm/tests/model/generate_move.h"
@@ -73,9 +74,14 @@ bool HaveSameOptions(const Call& a, const Call& b) {
          a.summation == b.summation;
 }
 
+bool IsCollective(int operation) {
+  return operation != static_cast<int>(Op::kSendRecv);
+}
+
 class Author {
  public:
-  explicit Author(uint64_t seed) : random_(seed) {
+  Author(uint64_t seed, bool for_processes)
+      : random_(seed), for_processes_(for_processes) {
     program_.options.seed = seed;
   }
 
@@ -86,9 +92,11 @@ class Author {
         random_.OneIn(200)
             ? 18
             : random_.Pick({1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 5, 6, 8}));
+    if (for_processes_ && everyone.size() == 1) everyone.resize(2);
     std::iota(everyone.begin(), everyone.end(), 0);
     program_.groups.push_back(std::move(everyone));
     for (int64_t more = random_.Between(2, 8); more > 0; --more) AddStep();
+    if (for_processes_) DrawSignals();
     return std::move(program_);
   }
 
@@ -102,8 +110,11 @@ class Author {
     if (random_.OneIn(2)) {
       options.communicator.staging_bytes = random_.Between(4096, 6000);
     }
-    options.fault_rate = random_.Pick({0.0, 0.0, 0.02, 0.06});
-    program_.impatient = options.fault_rate > 0 && random_.OneIn(3);
+    if (!for_processes_) {
+      options.fault_rate = random_.Pick({0.0, 0.0, 0.02, 0.06});
+    }
+    program_.impatient =
+        (for_processes_ || options.fault_rate > 0) && random_.OneIn(3);
     if (program_.impatient) {
       options.communicator.timeout = absl::Milliseconds(100);
     }
@@ -112,9 +123,41 @@ class Author {
     options.traits.ranks_per_node = random_.Pick({1, 1, 2, 3});
   }
 
+  void DrawSignals() {
+    const absl::Duration timeout = program_.options.communicator.timeout;
+    for (int more = random_.Pick({0, 1, 1, 1, 1, 1, 2, 2}); more > 0; --more) {
+      Signal signal;
+      signal.step = random_.Below(program_.steps.size());
+      signal.delay = DrawMicroseconds(10);
+      if (program_.impatient && !random_.OneIn(3)) {
+        signal.kind = Signal::Kind::kLongStop;
+      } else if (random_.OneIn(2)) {
+        signal.kind = Signal::Kind::kStop;
+        // An impatient rank may wake just as the others give up on it.
+        signal.pause = program_.impatient
+                           ? timeout * (0.95 + 0.1 * random_.Fraction())
+                           : DrawMicroseconds(16);
+      }
+      const std::vector<int>& members =
+          program_.groups[program_.steps[signal.step].group];
+      program_.signals[members[random_.Below(members.size())]] = signal;
+    }
+  }
+
+  // From 1 to 2^bits, as often in each power of two.
+  absl::Duration DrawMicroseconds(int bits) {
+    const int64_t least = int64_t{1} << random_.Below(bits);
+    return absl::Microseconds(random_.Between(least, 2 * least));
+  }
+
   // Mostly small; at times past the least staging, or the 64 KiB at which
   // reductions change their ways.
   TreeOptions DrawSize() {
+    // A ring moves chunks of up to 128 KiB, and holds up to 2 MiB.
+    if (for_processes_ && random_.OneIn(32)) {
+      return {random_.OneIn(8) ? random_.Between(2'200'000, 3'000'000)
+                               : random_.Between(150'000, 400'000)};
+    }
     const int choice = random_.Below(64);
     if (choice == 0) return {random_.Between(60'000, 80'000)};
     return {choice < 10 ? random_.Between(1000, 10'000) : 0};
@@ -131,7 +174,9 @@ class Author {
     if (choice < 5 && !calls_.empty()) return Repeat();
     if (choice == 5) {
       return program_.steps.push_back(
-          {.group = group, .script = std::make_shared<BarrierScript>()});
+          {.group = group,
+           .script = std::make_shared<BarrierScript>(),
+           .needs_all = true});
     }
     if (choice == 6 && SizeOf(group) > 1) return AddPair(group);
     if (choice == 7 && SizeOf(group) > 1) return AddMistake(group);
@@ -142,6 +187,7 @@ class Author {
     const std::vector<int> members = program_.groups[group];
     Step step = {.kind = Step::Kind::kSplit,
                  .group = group,
+                 .needs_all = true,
                  .duplicates = random_.OneIn(3)};
     std::map<int64_t, std::vector<std::pair<int64_t, int>>> by_color;
     for (int r = 0; r < SizeOf(group); ++r) {
@@ -184,7 +230,8 @@ class Author {
     program_.steps.push_back(
         {.group = group,
          .script = RandomScript(operation, SizeOf(group), random_, options),
-         .mode = mode});
+         .mode = mode,
+         .needs_all = mode.check && IsCollective(operation)});
     if (mode.prepared && random_.OneIn(2)) Repeat(index);
   }
 
@@ -195,6 +242,7 @@ class Author {
     step.script = step.script->Refilled(random_);
     if (step.mode.prepared) {
       step.kind = Step::Kind::kRun;
+      step.needs_all = false;
       step.prepared_at = index;
     }
     program_.steps.push_back(std::move(step));
@@ -212,7 +260,7 @@ class Author {
   int DrawCollective() {
     while (true) {
       const int operation = random_.Below(kNumOperations);
-      if (operation != static_cast<int>(Op::kSendRecv)) return operation;
+      if (IsCollective(operation)) return operation;
     }
   }
 
@@ -251,14 +299,17 @@ class Author {
     Step step = DrawMistake(usual, odd, SizeOf(group));
     step.group = group;
     step.mode = DrawMode();
+    step.needs_all = true;
     program_.steps.push_back(step);
     // The failed call must have left nothing in the caches.
     if (random_.OneIn(2)) {
-      program_.steps.push_back({.group = group, .script = step.script});
+      program_.steps.push_back(
+          {.group = group, .script = step.script, .needs_all = true});
     }
   }
 
   Random random_;
+  bool for_processes_;
   Program program_;
   std::vector<int> calls_;  // Steps that can be repeated.
 };
@@ -285,6 +336,22 @@ Step MistakeOf(const Call& usual, const Call& odd, int odd_rank) {
   return step;
 }
 
-Program RandomProgram(uint64_t seed) { return Author(seed).Write(); }
+Program RandomProgram(uint64_t seed) {
+  return Author(seed, /*for_processes=*/false).Write();
+}
+
+Program RandomProgramForProcesses(uint64_t seed) {
+  return Author(seed, /*for_processes=*/true).Write();
+}
+
+std::string NameOf(const Program& program, size_t index) {
+  const Step& step = program.steps[index];
+  std::string name = step.script ? step.script->traits().name : "Split";
+  if (step.odd_script) name += " against " + step.odd_script->traits().name;
+  return absl::StrCat("step ", index, ", ",
+                      step.mode.prepared ? "prepared " : "",
+                      step.mode.check ? "" : "unchecked ", name, " on ",
+                      program.groups[step.group].size(), " ranks");
+}
 
 }  // namespace treecomm::model

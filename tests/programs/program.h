@@ -9,11 +9,15 @@
 #ifndef TREECOMM_TESTS_PROGRAMS_PROGRAM_H_
 #define TREECOMM_TESTS_PROGRAMS_PROGRAM_H_
 
+#include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
+#include "absl/time/time.h"
 #include "treecomm/sim/options.h"
 #include "treecomm/tests/model/script.h"
 #include "treecomm/tests/model/trial.h"
@@ -41,6 +45,8 @@ struct Step {
   int group = 0;
   std::shared_ptr<const Script> script = {};
   Mode mode = {};  // What the ranks share of it.
+  // Whether no rank can get through it until all have come to it.
+  bool needs_all = false;
   int prepared_at = -1;
   std::vector<Choice> choices = {};
   bool duplicates = false;  // Whether the split is a Duplicate.
@@ -56,11 +62,28 @@ struct Step {
 // other ranks theirs in `usual`.
 Step MistakeOf(const Call& usual, const Call& odd, int odd_rank);
 
+// What befalls a real process, `delay` after it starts its call of a step.
+struct Signal {
+  enum class Kind {
+    kKill,
+    kStop,  // For `pause`.
+    // Until the timeout has passed and the other ranks have ended.
+    kLongStop,
+  };
+
+  Kind kind = Kind::kKill;
+  size_t step = 0;
+  absl::Duration delay = {};
+  absl::Duration pause = {};
+};
+
 struct Program {
   // The world ranks of each communicator, in its order. The first has them all.
   std::vector<std::vector<int>> groups;
   std::vector<Step> steps;
+  // Real processes take only the seed and the communicator's options from it.
   SimOptions options;
+  std::map<int, Signal> signals = {};  // By world rank.
   // Whether a delay can pass the timeout.
   bool impatient = false;
   // Whether a rank returns at its first error, or goes on with what is left.
@@ -70,6 +93,12 @@ struct Program {
 };
 
 Program RandomProgram(uint64_t seed);
+// With signals in place of the simulator's faults, at least two ranks, and at
+// times more data than a ring of shared memory holds.
+Program RandomProgramForProcesses(uint64_t seed);
+
+// "step 3, prepared AllReduce on 4 ranks"
+std::string NameOf(const Program& program, size_t index);
 
 }  // namespace treecomm::model
 

@@ -1,50 +1,30 @@
-// Random programs against the model. Beside GoogleTest's, the flags are:
-//
-//   --seeds=N       How many programs; 1,000 by default.
-//   --first_seed=N  With --seeds=1, repeats the seed that a failure names.
+// Random programs on the simulator, against the model. sweep.h has the flags.
 
 #include <cstdint>
-#include <iostream>
 #include <memory>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/strip.h"
 #include "absl/time/time.h"
 #include "gtest/gtest.h"
 #include "treecomm/core/base/status_macros.h"
+#include "treecomm/tests/programs/on_simulator.h"
 #include "treecomm/tests/programs/program.h"
-#include "treecomm/tests/programs/run.h"
+#include "treecomm/tests/programs/sweep.h"
+#include "treecomm/tests/programs/test_util.h"
 
 namespace treecomm::model {
 namespace {
 
-constexpr uint64_t kUsualSeeds = 1000;
-constexpr int kMaxFailures = 10;
-
-uint64_t seeds = kUsualSeeds;
-uint64_t first_seed = 0;
-
 TEST(RandomPrograms, MatchTheModel) {
-  Tally tally;
-  uint64_t count = 0;
-  for (int failures = 0; count < seeds && failures < kMaxFailures; ++count) {
-    const uint64_t seed = first_seed + count;
-    const absl::Status status = model::Run(RandomProgram(seed), tally);
-    if (status.ok()) continue;
-    ++failures;
-    ADD_FAILURE() << "--seeds=1 --first_seed=" << seed << ": " << status;
-  }
-  std::cout << "Ran " << count << " programs from seed " << first_seed << ".\n";
-  for (const auto& [what, times] : tally) {
-    std::cout << "  " << what << ": " << times << "\n";
-  }
-  if (count < kUsualSeeds) return;
+  constexpr int64_t kUsualSeeds = 1000;
+  const Tally tally = Sweep(kUsualSeeds, [](uint64_t seed, Tally& counts) {
+    return RunOnSimulator(RandomProgram(seed), counts);
+  });
+  if (tally.at("programs") < kUsualSeeds) return;
   for (int operation = 0; operation < kNumOperations; ++operation) {
     EXPECT_TRUE(tally.contains(TraitsOf(operation).name)) << operation;
   }
@@ -54,7 +34,8 @@ TEST(RandomPrograms, MatchTheModel) {
         "unchecked", "fault: delay", "fault: kill", "fault: failed call",
         "fault: failed allocation", "failure: ABORTED",
         "failure: DEADLINE_EXCEEDED", "mistake: FAILED_PRECONDITION",
-        "mistake that makes a good call"}) {
+        "mistake that makes a good call", "calls: asynchronous transfers",
+        "transfer that a fault ended"}) {
     EXPECT_TRUE(tally.contains(what)) << what;
   }
 }
@@ -69,7 +50,7 @@ absl::Status RunWithAStowaway(Op op, const Value& value) {
        .odd_script =
            ScriptOf(WithInputs({.op = op}, 2, [&](int) { return value; }))});
   Tally tally;
-  return model::Run(program, tally);
+  return RunOnSimulator(program, tally);
 }
 
 TEST(RandomPrograms, AreJudged) {
@@ -80,17 +61,6 @@ TEST(RandomPrograms, AreJudged) {
                                 "no fault explains"));
   EXPECT_TRUE(absl::StrContains(RunWithAStowaway(Op::kSendRecv, 1).message(),
                                 "no fault explains"));
-}
-
-// A call of two ranks that both pass `value`.
-Call Both(Call call, const Value& value) {
-  return WithInputs(std::move(call), 2, [&](int) { return value; });
-}
-
-testing::AssertionResult Finds(const absl::Status& status,
-                               std::string_view words) {
-  return testing::AssertionResult(absl::StrContains(status.message(), words))
-         << status;
 }
 
 // Ranks 0 and 1 take `step`, and rank 2 is killed in a group of its own.
@@ -107,7 +77,7 @@ absl::Status RunBesideAKill(Step step, std::vector<Fault> faults = {}) {
       program.steps.end(), 8,
       {.group = 2, .script = ScriptOf(Call{.inputs = {{Value(1)}}})});
   Tally tally;
-  absl::Status status = model::Run(program, tally);
+  absl::Status status = RunOnSimulator(program, tally);
   EXPECT_EQ(tally["fault: kill"], 1);
   return status;
 }
@@ -128,7 +98,7 @@ TEST(RandomPrograms, AFaultExcusesNoHangAndNoBrokenContract) {
 
 absl::Status RunOnTwo(const Step& step) {
   Tally tally;
-  return model::Run(
+  return RunOnSimulator(
       {.groups = {{0, 1}}, .steps = {step}, .options = {.seed = 0}}, tally);
 }
 
@@ -178,24 +148,5 @@ TEST(RandomPrograms, ALeakOutsideAnyTreeIsFound) {
                     "world rank 1 leaked 100 bytes"));
 }
 
-bool ParseFlag(std::string_view text) {
-  if (absl::ConsumePrefix(&text, "--seeds=")) {
-    return absl::SimpleAtoi(text, &seeds) && seeds > 0;
-  }
-  return absl::ConsumePrefix(&text, "--first_seed=") &&
-         absl::SimpleAtoi(text, &first_seed);
-}
-
 }  // namespace
 }  // namespace treecomm::model
-
-int main(int argc, char** argv) {
-  testing::InitGoogleTest(&argc, argv);
-  for (int i = 1; i < argc; ++i) {
-    if (treecomm::model::ParseFlag(argv[i])) continue;
-    std::cerr << "Bad argument " << argv[i]
-              << ". The flags are --seeds=N, --first_seed=N and --gtest_*.\n";
-    return 2;
-  }
-  return RUN_ALL_TESTS();
-}

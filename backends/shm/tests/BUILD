@@ -7,6 +7,7 @@ tc_library(
     name = "job",
     hdrs = ["job.h"],
     target_compatible_with = ["@platforms//os:linux"],
+    visibility = ["//tests/programs:__pkg__"],
     deps = ["@abseil-cpp//absl/strings"],
 )
 

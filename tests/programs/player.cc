@@ -1,90 +1,59 @@
-#include "treecomm/tests/programs/run.h"
+#include "treecomm/tests/programs/player.h"
 
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <optional>
-#include <set>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "treecomm/core/base/annotate.h"
 #include "treecomm/core/base/status_macros.h"
-#include "treecomm/sim/simulator.h"
 
 namespace treecomm::model {
 namespace {
 
 using internal::Annotate;
 
-// What the ranks of one step came to, but for those that a fault reached.
-struct Record {
-  std::map<int, Value> results;
-  int64_t bytes_received = 0;
-  std::set<absl::StatusCode> codes;
-};
-
-// Ranks take turns, so they can share it.
-struct Log {
-  const Program& program;
-  Tally& tally;
-  std::vector<Record> records;
-  absl::Status first_failure = {};  // That closed a communicator.
-};
-
-std::string NameOf(const Program& program, size_t index) {
-  const Step& step = program.steps[index];
-  std::string name = step.script ? step.script->traits().name : "Split";
-  if (step.odd_script) name += " against " + step.odd_script->traits().name;
-  return absl::StrCat("step ", index, ", ",
-                      step.mode.prepared ? "prepared " : "",
-                      step.mode.check ? "" : "unchecked ", name, " on ",
-                      program.groups[step.group].size(), " ranks");
-}
-
 // The owners of a rank's tensors. While they are watched, the device counts
 // their memory as in use.
 using Owners = std::vector<std::weak_ptr<const void>>;
 
-// Whether a fault can lead to this error. None makes ranks wait for each other
-// or post transfers that differ, and only an impatient run can time out.
-bool CanComeOfAFault(const absl::Status& status, const Program& program) {
-  const auto says = [&](std::string_view words) {
-    return absl::StrContains(status.message(), words);
-  };
-  return (absl::IsAborted(status) || absl::IsDeadlineExceeded(status)) &&
-         !says("deadlock, in a cycle") &&
-         !says("the transport's contract is broken") &&
-         (program.impatient || !says("time ran out"));
+bool IsTransfer(const Step& step) {
+  return step.script != nullptr && step.odd_script == nullptr &&
+         step.script->traits().name == TraitsOf(kTransfer).name;
 }
 
 // One rank's way through the program. Its errors are findings; those of
 // treecomm go to Failed.
 class Player {
  public:
-  Player(Communicator& world, Log& log, Owners& owners)
-      : log_(log),
+  Player(const Program& program, Communicator& world, Stage& stage, Log& log,
+         Owners& owners)
+      : program_(program),
+        stage_(stage),
+        log_(log),
         owners_(owners),
         world_rank_(world.rank()),
-        random_(absl::StrCat(*log.program.options.seed, "/", world.rank())) {
+        random_(absl::StrCat(*program.options.seed, "/", world.rank())) {
     comms_.emplace(0, std::move(world));
   }
 
-  absl::Status Play() {
-    absl::Status found;
-    for (size_t i = 0; i < log_.program.steps.size() && found.ok(); ++i) {
-      const auto comm = comms_.find(log_.program.steps[i].group);
+  void Play() {
+    bool right = true;
+    for (size_t i = 0; i < program_.steps.size() && right; ++i) {
+      const auto comm = comms_.find(program_.steps[i].group);
       if (comm == comms_.end()) continue;
-      found = Take(i, comm->second);
-      while (found.ok() && !started_.empty() && random_.OneIn(3)) {
-        found = FinishOne();
+      right = Note(Take(i, comm->second));
+      while (right && !started_.empty() && random_.OneIn(3)) {
+        right = Note(FinishOne());
       }
-      if (failed_ && log_.program.gives_up) break;
+      if (failed_ && program_.gives_up) break;
     }
-    while (!started_.empty()) found.Update(FinishOne());
-    return found;
+    while (!started_.empty()) Note(FinishOne());
   }
 
  private:
@@ -101,12 +70,32 @@ class Player {
     Pending<absl::StatusOr<Outcome>> pending;
   };
 
+  // Returns whether all is well.
+  bool Note(const absl::Status& found) {
+    log_.NoteFinding(world_rank_, found);
+    stage_.Save(log_);
+    return found.ok();
+  }
+
+  // Comes before the rank's call, so that the log has it even after a kill.
+  void Enter(size_t index, bool asynchronous) {
+    const Step& step = program_.steps[index];
+    ++log_.records[index].entered;
+    ++log_.tally["calls"];
+    if (asynchronous) ++log_.tally["calls: asynchronous"];
+    if (IsTransfer(step)) {
+      ++log_.tally["calls: transfers"];
+      if (asynchronous) ++log_.tally["calls: asynchronous transfers"];
+    }
+    stage_.Save(log_);
+  }
+
   absl::Status Take(size_t index, Communicator& comm) {
-    const Step& step = log_.program.steps[index];
+    const Step& step = program_.steps[index];
     const auto named = [&](const absl::Status& found) {
-      return Annotate(NameOf(log_.program, index), found);
+      return Annotate(NameOf(program_, index), found);
     };
-    if (step.kind == Step::Kind::kSplit) return named(TakeSplit(step, comm));
+    if (step.kind == Step::Kind::kSplit) return named(TakeSplit(index, comm));
     const bool runs = step.kind == Step::Kind::kRun;
     std::shared_ptr<Trial> trial;
     if (runs) {
@@ -125,22 +114,26 @@ class Player {
       TC_RETURN_IF_ERROR(named(created.status()));
       trial = std::make_shared<Trial>(*std::move(created));
     }
-    const auto call = [runs,
+    const auto call = [&stage = stage_, index, runs,
                        trial](Communicator& own) -> absl::StatusOr<Outcome> {
-      return Outcome{runs ? trial->Run() : trial->Start(), own.status().ok()};
+      absl::Status status;
+      stage.Call(index, [&] { status = runs ? trial->Run() : trial->Start(); });
+      return Outcome{status, own.status().ok()};
     };
     const bool prepares = step.mode.prepared && !runs;
-    if (log_.program.overlaps && !prepares && random_.OneIn(2)) {
+    if (program_.overlaps && !prepares && random_.OneIn(2)) {
       if (!started_.empty()) ++log_.tally["submitted beside another"];
+      Enter(index, /*asynchronous=*/true);
       started_.push_back({index, trial, Submit(comm, call)});
       return absl::OkStatus();
     }
     // A trial counts its cost from its start, so nothing else may be moving.
     for (const Started& earlier : started_) {
-      if (log_.program.steps[earlier.index].group == step.group) {
+      if (program_.steps[earlier.index].group == step.group) {
         TC_RETURN_IF_ERROR(earlier.pending.Wait().status());
       }
     }
+    Enter(index, trial->mode().submitted);
     const Outcome outcome = *call(comm);
     if (outcome.status.ok() && prepares) prepared_.emplace(index, trial);
     return named(Judge(index, *trial, outcome));
@@ -156,22 +149,27 @@ class Player {
     }
     TC_ASSIGN_OR_RETURN(const Outcome outcome,
                         absl::StatusOr(started.pending.Wait()));
-    return Annotate("submitted " + NameOf(log_.program, started.index),
+    return Annotate("submitted " + NameOf(program_, started.index),
                     Judge(started.index, *started.trial, outcome));
   }
 
-  absl::Status TakeSplit(const Step& step, Communicator& comm) {
+  absl::Status TakeSplit(size_t index, Communicator& comm) {
+    const Step& step = program_.steps[index];
     const Step::Choice& mine = step.choices[comm.rank()];
-    absl::StatusOr<std::optional<Communicator>> child =
-        step.duplicates
-            ? absl::StatusOr<std::optional<Communicator>>(Duplicate(comm))
-            : Split(comm, mine.color, {.key = mine.key});
+    absl::StatusOr<std::optional<Communicator>> child;
+    Enter(index, /*asynchronous=*/false);
+    stage_.Call(index, [&] {
+      child = step.duplicates
+                  ? absl::StatusOr<std::optional<Communicator>>(Duplicate(comm))
+                  : Split(comm, mine.color, {.key = mine.key});
+    });
     if (!child.ok()) return Failed({child.status(), comm.status().ok()});
+    log_.records[index].codes.insert(absl::StatusCode::kOk);
     if (child->has_value() != (mine.group >= 0)) {
       return absl::InternalError("only a rank with a colour gets a group");
     }
     if (mine.group < 0) return absl::OkStatus();
-    const std::vector<int>& members = log_.program.groups[mine.group];
+    const std::vector<int>& members = program_.groups[mine.group];
     if ((*child)->size() != std::ssize(members) ||
         members[(*child)->rank()] != world_rank_) {
       return absl::InternalError("the group has the wrong ranks");
@@ -188,7 +186,7 @@ class Player {
         if (tensor != nullptr) owners_.emplace_back(tensor->owner());
       }
     }
-    const Step& step = log_.program.steps[index];
+    const Step& step = program_.steps[index];
     Communicator& comm = comms_.at(step.group);
     const absl::Status& status = outcome.status;
     Record& record = log_.records[index];
@@ -201,8 +199,10 @@ class Player {
     }
     if (!status.ok()) {
       TC_RETURN_IF_ERROR(trial.CheckUnwritten(/*but_for_out=*/true));
+      if (IsTransfer(step)) ++log_.tally["transfer that a fault ended"];
       return Failed(outcome);
     }
+    record.codes.insert(absl::StatusCode::kOk);
     TC_RETURN_IF_ERROR(trial.Check());
     if (step.mode.prepared && step.kind != Step::Kind::kRun) {
       return absl::OkStatus();
@@ -252,7 +252,7 @@ class Player {
 
   absl::Status Failed(const Outcome& outcome) {
     const absl::Status& status = outcome.status;
-    if (outcome.usable || !CanComeOfAFault(status, log_.program)) {
+    if (outcome.usable || !stage_.CanComeOfAFault(status)) {
       return absl::InternalError("no fault explains " + status.ToString());
     }
     failed_ = true;
@@ -261,6 +261,8 @@ class Player {
     return absl::OkStatus();
   }
 
+  const Program& program_;
+  Stage& stage_;
   Log& log_;
   Owners& owners_;
   int world_rank_;
@@ -271,73 +273,18 @@ class Player {
   bool failed_ = false;
 };
 
-absl::Status JudgeTogether(const Step& step, size_t ranks, Record& record) {
-  if (record.codes.size() > 1) {
-    return absl::InternalError("the ranks ended with different codes");
-  }
-  if (record.results.size() < ranks) return absl::OkStatus();
-  if (record.bytes_received > step.script->traits().most_bytes) {
-    return absl::InternalError(
-        absl::StrCat("the ranks received ", record.bytes_received,
-                     " bytes, not at most ", step.script->traits().most_bytes));
-  }
-  std::vector<Value> results;
-  for (auto& [rank, result] : record.results) {
-    results.push_back(std::move(result));
-  }
-  const std::string difference = step.script->JointDifference(results);
-  return difference.empty() ? absl::OkStatus()
-                            : absl::InternalError(difference);
-}
-
 }  // namespace
 
-absl::Status Run(const Program& program, Tally& tally) {
-  Log log = {program, tally, std::vector<Record>(program.steps.size())};
-  SimReport report;
-  SimOptions options = program.options;
-  options.report = &report;
-  absl::Status finding;
-  TC_RETURN_IF_ERROR(Simulate(
-      static_cast<int>(program.groups[0].size()),
-      [&](Communicator& world) {
-        const std::string rank = absl::StrCat("world rank ", world.rank());
-        Owners owners;
-        absl::Status found = Player(world, log, owners).Play();
-        if (!std::all_of(owners.begin(), owners.end(),
-                         [](const auto& owner) { return owner.expired(); })) {
-          found.Update(
-              absl::InternalError("the memory of a tensor outlived the run"));
-        }
-        if (!found.ok()) finding.Update(Annotate(rank, found));
-        return absl::OkStatus();
-      },
-      options));
-
-  bool harmed = false;
-  for (const Fault& fault : report.faults) {
-    constexpr const char* kNames[] = {"delay", "kill", "failed call",
-                                      "failed allocation"};
-    ++tally[absl::StrCat("fault: ", kNames[static_cast<int>(fault.kind)])];
-    harmed |= fault.kind != Fault::Kind::kDelay || program.impatient;
+void PlayRank(const Program& program, Communicator& world, Stage& stage,
+              Log& log) {
+  const int rank = world.rank();
+  Owners owners;
+  Player(program, world, stage, log, owners).Play();
+  if (!std::all_of(owners.begin(), owners.end(),
+                   [](const auto& owner) { return owner.expired(); })) {
+    log.NoteFinding(
+        rank, absl::InternalError("the memory of a tensor outlived the run"));
   }
-  TC_RETURN_IF_ERROR(finding);
-  if (!harmed && !log.first_failure.ok()) {
-    return Annotate("no fault explains it", log.first_failure);
-  }
-  for (size_t i = 0; i < program.steps.size(); ++i) {
-    const Step& step = program.steps[i];
-    const absl::Status found =
-        JudgeTogether(step, program.groups[step.group].size(), log.records[i]);
-    if (!found.ok()) return Annotate(NameOf(program, i), found);
-  }
-  for (size_t rank = 0; rank < report.bytes_in_use.size(); ++rank) {
-    if (report.bytes_in_use[rank] == 0) continue;
-    return absl::InternalError(absl::StrCat("world rank ", rank, " leaked ",
-                                            report.bytes_in_use[rank],
-                                            " bytes of its device"));
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace treecomm::model
