@@ -1,6 +1,7 @@
 #include "treecomm/core/layout/sharding.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "treecomm/core/base/status_macros.h"
 
@@ -60,10 +61,10 @@ Sharding Sharding::Of(RangesOf ranges_of, const Fingerprint& rule,
         held += range.size;
       }
     }
-    std::stable_sort(
-        axis.ranges.begin(), axis.ranges.end(),
-        [](const DimRange& a, const DimRange& b) { return a.start < b.start; });
     SetLengths(axis, line.size());
+    std::ranges::sort(axis.ranges, {}, [](const DimRange& range) {
+      return std::tuple(range.start, range.offset, range.local_start);
+    });
   }
   return sharding;
 }

@@ -16,6 +16,7 @@ tc_library(
     visibility = ["//core:after_ops"],
     deps = [
         "//core/base",
+        "//core/call",
         "//core/exec",
         "//core/layout",
         "//core/plan",

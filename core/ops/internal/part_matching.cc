@@ -220,7 +220,9 @@ class Matcher {
       claims_.push_back(claim);
     });
     if (!shapes_differ && (!dtypes_differ || (all_floats && options_.cast))) {
-      std::ranges::stable_sort(claims_, {}, &Claim::rank);
+      std::ranges::sort(claims_, {}, [](const Claim& claim) {
+        return std::tuple(claim.rank, claim.role, claim.index);
+      });
       return std::nullopt;
     }
     std::vector<std::string> facts(call_.size());
@@ -289,7 +291,9 @@ class Matcher {
 
   absl::Status Report() {
     constexpr size_t kMostShown = 3;
-    std::ranges::stable_sort(faults_, {}, &Fault::sort);
+    std::ranges::sort(faults_, {}, [](const Fault& fault) {
+      return std::pair(fault.sort, fault.name);
+    });
     faults_.resize(std::min(faults_.size(), kMostShown));
     std::string message;
     for (const Fault& fault : faults_) {
