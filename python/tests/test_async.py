@@ -49,6 +49,7 @@ def arguments_of_every_operation(comm):
         "distribute": ([whole, columns], {}),
         "collect": ([part, rows], {}),
         "call_sharded": ([part, rows], operator),
+        "transfer": ([None if rank else whole, {"x": torch.zeros(2 * size, size)}], {}),
         "barrier": ([], {}),
     }
 
