@@ -448,6 +448,70 @@ def test_refused_arguments():
     on_ranks(2, tiny("mixtral", **GROUPED, **EXPERTS), body)
 
 
+class AddsTerm(transformers.LlamaForCausalLM):
+    def forward(self, **arguments):
+        output = super().forward(**arguments)
+        if output.loss is not None:
+            output.loss += output.logits.logsumexp(-1).square().mean()
+        return output
+
+
+class MasksLabels(transformers.LlamaForCausalLM):
+    def forward(self, labels=None, **arguments):
+        if labels is not None:
+            labels = labels.masked_fill(labels < 9, -100)
+        return super().forward(labels=labels, **arguments)
+
+
+class ScalesLoss(transformers.LlamaForCausalLM):
+    def forward(self, labels=None, **arguments):
+        logits = self.lm_head(self.model(**arguments).last_hidden_state)
+        loss = None if labels is None else 2 * self.loss_function(logits, labels, VOCABULARY)
+        return transformers.modeling_outputs.CausalLMOutput(loss, logits)
+
+
+class SmoothsLabels(transformers.LlamaForCausalLM):
+    def loss_function(self, logits, labels, **options):
+        return F.cross_entropy(logits[:, :-1].mT, labels[:, 1:], label_smoothing=0.1)
+
+
+class DoesNotShift(transformers.LlamaForCausalLM):
+    def __init__(self, config):
+        super().__init__(config)
+        self.loss_type = "ForMaskedLM"
+
+
+def patched(config):
+    model = transformers.LlamaForCausalLM(config)
+    model.forward = ScalesLoss.forward.__get__(model)
+    return model
+
+
+@pytest.mark.parametrize(
+    "kind", [AddsTerm, MasksLabels, ScalesLoss, SmoothsLabels, DoesNotShift, patched]
+)
+def test_a_model_with_another_loss_gives_only_logits(kind):
+    model, ids = kind(tiny().config), plain()["input_ids"]
+
+    def body(comm, model):
+        for _ in range(2):
+            with refused(comm, "cannot serve labels", "from the logits"):
+                model(**plain())
+            enable_ulysses(model, comm)
+        return model(input_ids=ids).logits
+
+    assert_close(torch.cat(on_ranks(2, model, body), dim=1), model(input_ids=ids).logits)
+
+
+def test_a_subclass_that_passes_its_labels_on():
+    class Wrapper(transformers.LlamaForCausalLM):
+        def forward(self, labels=None, **arguments):
+            """Leaves the labels and the loss alone."""
+            return super().forward(labels=labels, **arguments)
+
+    assert_as_one_process(2, Wrapper(tiny().config), plain())
+
+
 @pytest.mark.parametrize(
     ("name", "settings", "words"),
     [

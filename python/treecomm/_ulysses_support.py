@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import torch
 from transformers import GenerationMixin, PreTrainedModel
-from transformers.loss.loss_utils import ForCausalLMLoss
+from transformers.loss.loss_utils import LOSS_MAPPING, ForCausalLMLoss
 
 from ._errors import make_error
 from ._ulysses_batch import DOCUMENT_ARGUMENTS, LOSS_ARGUMENTS, ROW_ARGUMENTS
@@ -46,6 +46,8 @@ class Traits(NamedTuple):
     counts_from_zero: bool
     # It keeps packed documents apart, by handing `position_ids` to the mask functions.
     separates_documents: bool
+    # Its code may do more with the labels or the loss than call the standard `loss_function`.
+    changes_loss: bool
 
 
 def refuse(what: str, why: str) -> NoReturn:
@@ -95,15 +97,51 @@ def inspect_model(model: Any) -> Traits:
     forwards = [
         inspect.unwrap(vars(c)["forward"]) for c in type(model).mro() if "forward" in vars(c)
     ]
-    if not any("loss_function" in forward.__code__.co_names for forward in forwards):
+    if not any(map(_calls_loss_function, forwards)):
         refuse(name, "it computes a loss of its own")
+    # The last is Module's. The object may have one of its own, also beneath `enable_ulysses`.
+    forwards[-1] = inspect.unwrap(
+        vars(model).get("_before_ulysses", {}).get("forward", model.forward)
+    )
+    overridden = type(model).loss_function is not PreTrainedModel.loss_function
+    changes_loss = overridden or any(map(_may_change_loss, forwards))
     forward = inspect.unwrap(type(decoders[0]).forward)
     if "position_ids" not in inspect.signature(forward).parameters:
         refuse(name, "it takes no position_ids")
     for rotary in length_dependent_rotary_embeddings(model):
         if rotary not in decoders[0].children():
             refuse(name, f"a layer has its own {type(rotary).__name__} that depends on the length")
-    return _read_traits(name, forward)
+    return _read_traits(name, forward, changes_loss)
+
+
+def _calls_loss_function(forward: Any) -> bool:
+    return "loss_function" in forward.__code__.co_names
+
+
+def _nodes_of_source(function: Any) -> list[ast.AST] | None:
+    """None if there is no source."""
+    try:
+        source = inspect.getsource(function)
+        # A method is indented, so it parses only inside a class.
+        return list(ast.walk(ast.parse("class Model:\n" * source[0].isspace() + source)))
+    except (OSError, SyntaxError, TypeError):
+        return None
+
+
+def _may_change_loss(forward: Any) -> bool:
+    """A split model gets no labels, so what it would do with them or add to the loss is lost."""
+    if (nodes := _nodes_of_source(forward)) is None:
+        return True
+    if _calls_loss_function(forward):
+        branches = [x for x in nodes if isinstance(x, ast.If)]
+        refused = [x for x in branches if ast.unparse(x.test) in _REFUSED_ARGUMENTS]
+        reached = set(nodes) - {x for branch in refused for x in ast.walk(branch)}
+        terms = [ast.unparse(x) for x in reached if isinstance(x, ast.BinOp | ast.AugAssign)]
+        return any("loss" in term for term in terms)
+    passed_on = [x.value for x in nodes if isinstance(x, ast.keyword) and x.arg == "labels"]
+    words = [x for x in nodes if isinstance(x, ast.Name | ast.Attribute | ast.Constant)]
+    texts = [ast.unparse(word) for word in words if word not in passed_on]
+    return any(re.fullmatch(r"\S*(loss|labels)\S*", text) for text in texts)
 
 
 def _check_that_tokens_meet_only_in_attention(model: PreTrainedModel) -> None:
@@ -124,12 +162,9 @@ def _check_that_tokens_meet_only_in_attention(model: PreTrainedModel) -> None:
             refuse(name, f"its {type(module).__name__} has a config of its own")
 
 
-def _read_traits(name: str, forward: Any) -> Traits:
+def _read_traits(name: str, forward: Any, changes_loss: bool) -> Traits:
     """transformers has no flags for these, so they come from the source of the decoder."""
-    try:
-        # A method is indented, so it parses only inside a class.
-        nodes = list(ast.walk(ast.parse("class Decoder:\n" + inspect.getsource(forward))))
-    except (OSError, SyntaxError):
+    if (nodes := _nodes_of_source(forward)) is None:
         refuse(name, "its source, which shows how it uses position_ids, cannot be read")
     # The arguments of the mask functions stand in each call, or in a dict that the calls share.
     masks = [x for x in map(_named_values, nodes) if _are_causal_mask_arguments(x)]
@@ -144,6 +179,7 @@ def _read_traits(name: str, forward: Any) -> Traits:
     return Traits(
         counts_from_zero=any(x.startswith("position_ids = torch.arange(") for x in assignments),
         separates_documents=positions == {"position_ids"},
+        changes_loss=changes_loss,
     )
 
 
@@ -182,11 +218,18 @@ def check_arguments(model: PreTrainedModel, traits: Traits, arguments: dict[str,
 
     if "position_ids" not in given and not traits.counts_from_zero:
         refuse(f"{type(model).__name__} without position_ids", "it has its own way to count them")
-    if (
-        "labels" in given
-        and getattr(model, "_loss_function", ForCausalLMLoss) is not ForCausalLMLoss
-    ):
-        refuse("labels with a custom loss_function", "compute that loss from the logits")
+    if "labels" in given:
+        _check_loss(model, traits)
+
+
+def _check_loss(model: PreTrainedModel, traits: Traits) -> None:
+    remedy = "pass no labels, and compute that loss from the logits"
+    # As the property `loss_function` has it, whose warning would break a compiled graph.
+    by_type = LOSS_MAPPING[model.loss_type if model.loss_type in LOSS_MAPPING else "ForCausalLM"]
+    if getattr(model, "_loss_function", by_type) is not ForCausalLMLoss:
+        refuse("labels with a custom loss_function", remedy)
+    if traits.changes_loss:
+        refuse(f"labels for {type(model).__name__}, whose code may change the loss", remedy)
 
 
 def _check_shape(name: str, value: Any, sequences: int, length: int) -> None:
