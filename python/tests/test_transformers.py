@@ -561,8 +561,22 @@ def test_refused_layers(change, words):
 
 
 def test_a_layer_that_reads_its_mask():
-    with pytest.raises(AttributeError, match="cannot serve a layer that reads its mask"):
-        on_ranks(2, tiny("doge", intermediate_size=32), lambda comm, model: model(**plain()))
+    def body(comm, model):
+        with refused(comm, "cannot serve DogeForCausalLM", "'dtype' of its mask"):
+            model(**plain())
+        layer = model.model.layers[0]
+        for use, error, words in [
+            (lambda mask: mask[:, :1], treecomm.Error, "a layer that indexes its mask"),
+            (lambda mask: layer.misspelt, AttributeError, "misspelt"),
+        ]:
+            hook = layer.register_forward_pre_hook(
+                lambda module, args, kwargs, use=use: use(kwargs["attention_mask"]),
+                with_kwargs=True,
+            )
+            with hook, pytest.raises(error, match=words):
+                model(**plain())
+
+    on_ranks(2, tiny("doge", intermediate_size=32), body)
 
 
 # Processes

@@ -56,6 +56,9 @@ class UlyssesMask:
         # Not treecomm.Error, since wrappers probe a layer's arguments with hasattr.
         raise AttributeError(f"enable_ulysses cannot serve a layer that reads its mask's {name}")
 
+    def __getitem__(self, index: Any) -> NoReturn:
+        refuse("a layer that indexes its mask", "the mask is that of the whole sequence")
+
 
 def _build_mask(inner: str, **arguments: Any) -> Any:
     # An attention function with no mask function of its own gets no mask.

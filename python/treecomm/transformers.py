@@ -97,6 +97,10 @@ def _run_own_rows(model: PreTrainedModel, batch: Batch) -> Any:
     model.config._ulysses_batch = batch  # The config is all that a mask function sees of a model.
     try:
         output = model._before_ulysses["forward"](**batch.model_arguments())
+    except AttributeError as error:
+        if isinstance(error.obj, attention.UlyssesMask):
+            support.refuse(type(model).__name__, f"a layer reads the {error.name!r} of its mask")
+        raise
     finally:
         del model.config._ulysses_batch
 
