@@ -640,7 +640,11 @@ def train_compiled(comm):
         assert_close(joined_step(comm, model, batch), step(reference, batch))
     with pytest.raises(RuntimeError, match="same whole batch"):
         step(model, batch | plain(length, seed=comm.rank))
-    return counter.frame_count
+    graphs = counter.frame_count
+    # As when only one rank has reached the compiler's limit of graphs.
+    with torch.no_grad(), torch.compiler.set_stance(["default", "force_eager"][comm.rank]):
+        assert_close(model(**batch).loss, reference(**batch, use_cache=False).loss)
+    return graphs
 
 
 def test_one_graph_for_any_length():

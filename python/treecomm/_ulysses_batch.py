@@ -110,7 +110,9 @@ class Batch:
     def compare_with_other_ranks(self) -> None:
         """Raises on every rank unless all passed the same batch."""
         sums = torch.stack([_checksum(self.arguments.get(name), self.device) for name in _COMPARED])
-        gathered = self.ranks.comm.all_gather_concat(sums[None])
+        # Unlike `all_gather_concat`, this is the same one call on compiled and on eager ranks.
+        comm, _, size = self.ranks
+        gathered = comm.undispatch(sums[None], SequenceSplit.balanced(size, size))
         differs = gathered != gathered[:1]
         rule = "under enable_ulysses every rank must pass the same whole batch"
         if torch.compiler.is_compiling():
