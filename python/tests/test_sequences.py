@@ -116,6 +116,17 @@ def test_a_dim_beside_a_split_is_ignored_with_one_warning(requires_grad):
     assert ["seq_dim=1" in str(w.message) for w in caught] == [True] * 2
 
 
+def test_the_exchanges_keep_plain_values_and_refuse_0d_tensors():
+    def step(comm):
+        x, split = torch.ones(2, 2), SequenceSplit.balanced(2, 1)
+        for exchange in comm.seq_to_heads, comm.heads_to_seq:
+            assert exchange({"x": x, "n": 3}, split)["n"] == 3
+            with pytest.raises(treecomm.Error, match=r'\["n"\].*0-d'):
+                exchange({"x": x, "n": torch.tensor(3)}, split)
+
+    treecomm.simulate(1, step)
+
+
 DIMS = {"embeds": 1, "positions": -1, "cu_seqlens": None, "bias": None}
 
 
