@@ -375,6 +375,17 @@ def test_enabling_again_copying_and_disabling():
     on_ranks(4, reference, body)
 
 
+class HandsOn(transformers.LlamaForCausalLM):
+    def forward(self, *args, **kwargs):
+        return super().forward(*args, **kwargs)
+
+
+def test_positional_arguments_that_a_subclass_hands_on():
+    model, ids = HandsOn(tiny().config), plain()["input_ids"]
+    expected = model(ids, labels=ids, use_cache=False).loss
+    assert_close(on_ranks(2, model, lambda _, split: split(ids, labels=ids).loss), [expected] * 2)
+
+
 def test_a_saved_model_is_an_ordinary_one(tmp_path):
     def body(comm, model):
         model(**plain())
@@ -403,6 +414,12 @@ def test_ranks_with_different_batches():
             model(batch["input_ids"], labels=None if odd else batch["labels"])
         with mismatch(comm, "differ in input_ids"):
             model(**plain(11 + odd))
+        # One rank's batch would be refused by itself.
+        for bad in batch["input_ids"][:0], batch["input_ids"].tolist(), None:
+            with mismatch(comm, "ranks 0 and 2 differ in input_ids"):
+                model(bad if odd else batch["input_ids"])
+        with refused(comm, "a list of tokens"):
+            model(batch["input_ids"].tolist())
 
         calls = []
         for check in True, False:

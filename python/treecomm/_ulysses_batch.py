@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from typing import Any, NamedTuple
 
 import torch
@@ -39,7 +40,7 @@ class Batch:
 
     def __init__(self, ranks: Ranks, arguments: dict[str, Any], separates_documents: bool) -> None:
         self.ranks = ranks
-        self.arguments = {name: value for name, value in arguments.items() if value is not None}
+        self.arguments = arguments  # None of them is None.
         tokens = self.arguments["input_ids" if "input_ids" in self.arguments else "inputs_embeds"]
         self.shape, self.device = tokens.shape[:2], tokens.device
         self.length = tokens.shape[1]
@@ -107,22 +108,23 @@ class Batch:
         # gradient by the number of ranks, which the mean of DDP or FSDP2 divides out again.
         return self.ranks.comm.all_reduce(share, grad=True)
 
-    def compare_with_other_ranks(self) -> None:
-        """Raises on every rank unless all passed the same batch."""
-        sums = torch.stack([_checksum(self.arguments.get(name), self.device) for name in _COMPARED])
-        # Unlike `all_gather_concat`, this is the same one call on compiled and on eager ranks.
-        comm, _, size = self.ranks
-        gathered = comm.undispatch(sums[None], SequenceSplit.balanced(size, size))
-        differs = gathered != gathered[:1]
-        rule = "under enable_ulysses every rank must pass the same whole batch"
-        if torch.compiler.is_compiling():
-            torch._assert_async(~differs.any(), rule)
-        elif places := differs.nonzero().tolist():
-            rank = places[0][0]
-            names = ", ".join(_COMPARED[column] for row, column in places if row == rank)
-            raise make_error(
-                f"{rule}, but ranks 0 and {rank} differ in {names}", "FAILED_PRECONDITION"
-            )
+
+def compare_with_other_ranks(ranks: Ranks, arguments: dict[str, Any]) -> None:
+    """Raises on every rank unless all passed the same batch, which need not be valid."""
+    values = [arguments.get(name) for name in _COMPARED]
+    devices = [value.device for value in values if isinstance(value, torch.Tensor)]
+    device = devices[0] if devices else torch.device("cpu")
+    sums = torch.stack([_checksum(value, device) for value in values])
+    # Unlike `all_gather_concat`, this is the same one call on compiled and on eager ranks.
+    gathered = ranks.comm.undispatch(sums[None], SequenceSplit.balanced(ranks.size, ranks.size))
+    differs = gathered != gathered[:1]
+    rule = "under enable_ulysses every rank must pass the same whole batch"
+    if torch.compiler.is_compiling():
+        torch._assert_async(~differs.any(), rule)
+    elif places := differs.nonzero().tolist():
+        rank = places[0][0]
+        names = ", ".join(_COMPARED[column] for row, column in places if row == rank)
+        raise make_error(f"{rule}, but ranks 0 and {rank} differ in {names}", "FAILED_PRECONDITION")
 
 
 def _checksum(value: Any, device: torch.device) -> torch.Tensor:
@@ -132,7 +134,8 @@ def _checksum(value: Any, device: torch.device) -> torch.Tensor:
     shapes count.
     """
     if not isinstance(value, torch.Tensor):
-        return torch.full((), -1 if value is None else int(value), device=device)
+        number = int(value) if isinstance(value, numbers.Real) else -1 if value is None else -2
+        return torch.full((), number, device=device)
     if value.ndim == 0:
         return value.to(device, torch.int64)
     shape = sum(size * 1009**dim for dim, size in enumerate(value.shape))

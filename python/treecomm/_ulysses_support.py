@@ -197,17 +197,20 @@ def _named_values(node: ast.AST) -> dict[Any, str]:
     return {}
 
 
-def check_arguments(model: PreTrainedModel, traits: Traits, arguments: dict[str, Any]) -> None:
-    given = {name: value for name, value in arguments.items() if value is not None}
+def check_options(model: PreTrainedModel, given: dict[str, Any]) -> None:
     for name, why in _REFUSED_ARGUMENTS.items():
         default = getattr(model.config, name, False) if name.startswith("output_") else False
         value = given.get(name, default)
         if value is not None and (not isinstance(value, int) or value):
             refuse(name, why)
 
+
+def check_tensors(model: PreTrainedModel, traits: Traits, given: dict[str, Any]) -> None:
     if ("input_ids" in given) == ("inputs_embeds" in given):
         refuse("this call", "pass exactly one of input_ids and inputs_embeds")
     tokens = given["input_ids"] if "input_ids" in given else given["inputs_embeds"]
+    if not isinstance(tokens, torch.Tensor):
+        refuse(f"a {type(tokens).__name__} of tokens", "pass a tensor")
     if tokens.ndim != (2 if "input_ids" in given else 3) or tokens.numel() == 0:
         refuse(f"tokens of shape {list(tokens.shape)}", "pass a batch of sequences, not empty")
     for name, value in given.items():

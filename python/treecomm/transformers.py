@@ -22,7 +22,7 @@ from transformers import PreTrainedModel
 from . import _ulysses_attention as attention
 from . import _ulysses_support as support
 from ._core import Communicator
-from ._ulysses_batch import Batch, Ranks
+from ._ulysses_batch import Batch, Ranks, compare_with_other_ranks
 
 __all__ = ["disable_ulysses", "enable_ulysses"]
 
@@ -43,18 +43,19 @@ def enable_ulysses(model: PreTrainedModel, comm: Communicator, *, check_batch: b
     _unshare_config(model)
     attention.install(model.config)
     ranks = Ranks(comm, comm.rank, comm.size)
-    positional = list(inspect.signature(type(model).forward).parameters)[1:]
+    positional = _positional_names(type(model))
 
     def forward(self: PreTrainedModel, *args: Any, **kwargs: Any) -> Any:
         for name, value in zip(positional, args, strict=False):
             if name in kwargs:
                 raise TypeError(f"forward() got multiple values for argument {name!r}")
             kwargs[name] = value
-        support.check_arguments(self, traits, kwargs)
-        batch = Batch(ranks, kwargs, traits.separates_documents)
-        if check_batch:
-            batch.compare_with_other_ranks()
-        return _run_own_rows(self, batch)
+        given = {name: value for name, value in kwargs.items() if value is not None}
+        support.check_options(self, given)
+        if check_batch:  # First, or a rank that alone has a bad batch would leave the rest waiting.
+            compare_with_other_ranks(ranks, given)
+        support.check_tensors(self, traits, given)
+        return _run_own_rows(self, Batch(ranks, given, traits.separates_documents))
 
     _override(model, "forward", forward)
     _override(model, "generate", _refuse_to_generate)
@@ -70,6 +71,16 @@ def disable_ulysses(model: PreTrainedModel) -> None:
             delattr(module, name)
             if getattr(module, name) != method:  # Another library had set it on the instance.
                 setattr(module, name, method)
+
+
+def _positional_names(model_class: type) -> list[str]:
+    """Those of `forward`. One that starts with `*args` is taken to hand them to its base class."""
+    for base in model_class.mro():
+        if "forward" in vars(base):
+            _, *parameters = inspect.signature(vars(base)["forward"]).parameters.values()
+            if parameters and parameters[0].kind is not inspect.Parameter.VAR_POSITIONAL:
+                return [parameter.name for parameter in parameters]
+    return []
 
 
 def _override(module: torch.nn.Module, name: str, function: Any) -> None:
