@@ -13,6 +13,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
@@ -38,15 +39,22 @@ constexpr int kMaxRanksAllTold = 64;
 // only when the receiver has acknowledged it. By default Open MPI does so from
 // just under 4 KiB in shared memory, and MPICH from just under 8 KiB. The MPIs
 // that derive from MPICH have limits of their own.
-#if defined(MPICH) && !defined(I_MPI_VERSION) &&                 \
-    !defined(CRAY_MPICH_VERSION) && !defined(MVAPICH_VERSION) && \
-    !defined(MVAPICH2_VERSION)
-constexpr int kRendezvousBytes = 8000;
-#else
 constexpr int kRendezvousBytes = 4000;
-#endif
+constexpr int kMpichRendezvousBytes = 8000;
 
 constexpr auto kConfirmTag = static_cast<p2p::Tag>(p2p::kNumTags);
+
+// Asks the library, since a program built with MPICH may run on a derivative.
+int RendezvousBytes() {
+  static const int bytes = [] {
+    char version[MPI_MAX_LIBRARY_VERSION_STRING] = {};
+    int length = 0;
+    MPI_Get_library_version(version, &length);
+    return absl::StartsWith(version, "MPICH Version:") ? kMpichRendezvousBytes
+                                                       : kRendezvousBytes;
+  }();
+  return bytes;
+}
 
 int MpiTag(p2p::Address receiver, p2p::Tag tag) {
   return receiver.id * kTagsPerGroup + static_cast<int>(tag);
@@ -181,7 +189,7 @@ absl::Status Group::WaitForAll(const Deadline& deadline) {
       if (posted_[i].is_receive != receives) continue;
       TC_RETURN_IF_ERROR(WaitFor(i, deadline));
       const Posted& message = posted_[i];
-      if (message.bytes >= kRendezvousBytes &&
+      if (message.bytes >= RendezvousBytes() &&
           !std::exchange(peers_[message.peer].to_confirm, true)) {
         peers_to_confirm_.push_back(message.peer);
       }
