@@ -58,6 +58,7 @@ tc_library(
         "@abseil-cpp//absl/types:span",
         "@dlpack",
         "@local_python//:nanobind",
+        "@local_python//:numpy",
     ],
     alwayslink = True,
 )

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "dlpack/dlpack.h"
+#include "numpy/ndarrayobject.h"
 #include "treecomm/core/tensor/dlpack.h"
 #include "treecomm/python/native/arguments.h"
 #include "treecomm/python/native/torch_peek.h"
@@ -29,30 +30,17 @@ struct Torch {
   TorchPeek peek = {};
 };
 
+// Once it is made, NumPy's C functions may be called.
 struct Numpy {
-  PyTypeObject* array_type = nullptr;
-  PyObject* (*new_from_descr)(PyTypeObject*, PyObject*, int, const Py_ssize_t*,
-                              const Py_ssize_t*, void*, int,
-                              PyObject*) = nullptr;
-  int (*set_base)(PyObject*, PyObject*) = nullptr;
   std::array<nb::object, kNumDTypes> dtypes;  // Each filled on first use.
 };
 
 const Torch* torch = nullptr;
 Numpy* numpy = nullptr;
 
-// The start of PyArrayObject, which is the same in NumPy 1 and 2.
-struct NumpyArray {
-  PyObject head;
-  char* data;
-  int ndim;
-  Py_ssize_t* shape;
-  Py_ssize_t* strides;
-  PyObject* base;
-  PyObject* dtype;
-  int flags;
-};
-constexpr int kNumpyWritable = 0x400;
+PyArrayObject* AsNumpy(PyObject* array) {
+  return reinterpret_cast<PyArrayObject*>(array);
+}
 
 nb::object Helper(const char* name) { return FromPackage("_arrays", name); }
 
@@ -101,15 +89,8 @@ const Torch& LoadTorch() {
 Numpy& LoadNumpy() {
   if (numpy != nullptr) [[likely]]
     return *numpy;
-  constexpr int kArrayType = 2, kNewFromDescr = 94, kSetBaseObject = 282;
-  auto* const* api = static_cast<void* const*>(
-      PyCapsule_GetPointer(Helper("numpy_api")().ptr(), nullptr));
-  if (api == nullptr) nb::raise_python_error();
-  return *(
-      numpy = new Numpy{
-          static_cast<PyTypeObject*>(api[kArrayType]),
-          reinterpret_cast<decltype(Numpy::new_from_descr)>(api[kNewFromDescr]),
-          reinterpret_cast<decltype(Numpy::set_base)>(api[kSetBaseObject])});
+  if (_import_array() != 0) nb::raise_python_error();
+  return *(numpy = new Numpy);
 }
 
 nb::handle NumpyDType(DType dtype) {
@@ -208,15 +189,17 @@ std::optional<DType> DTypeOfNumpy(PyObject* descr) {
 
 absl::StatusOr<Tensor> ViewNumpy(PyObject* object,
                                  std::shared_ptr<const void> owner) {
-  const auto& array = *reinterpret_cast<const NumpyArray*>(object);
-  const std::optional<DType> dtype = DTypeOfNumpy(array.dtype);
+  PyArrayObject* const array = AsNumpy(object);
+  const std::optional<DType> dtype =
+      DTypeOfNumpy(reinterpret_cast<PyObject*>(PyArray_DESCR(array)));
   if (!dtype) return absl::InvalidArgumentError("treecomm lacks this dtype");
-  const Dims shape(array.shape, array.shape + array.ndim);
-  Dims strides(array.strides, array.strides + array.ndim);
+  const int ndim = PyArray_NDIM(array);
+  const Dims shape(PyArray_DIMS(array), PyArray_DIMS(array) + ndim);
+  Dims strides(PyArray_STRIDES(array), PyArray_STRIDES(array) + ndim);
   for (int64_t& stride : strides) stride /= DTypeSize(*dtype);
   WrapOptions options = {.strides = strides, .owner = std::move(owner)};
-  void* const data = array.data;
-  return Check((array.flags & kNumpyWritable) != 0
+  void* const data = PyArray_DATA(array);
+  return Check(PyArray_ISWRITEABLE(array)
                    ? Tensor::Wrap(data, *dtype, shape, std::move(options))
                    : Tensor::Wrap(static_cast<const void*>(data), *dtype, shape,
                                   std::move(options)));
@@ -277,7 +260,7 @@ ptrdiff_t OffsetIn(const Tensor& all, const Tensor& part) {
 
 // `data` is the tensor's, and `base` keeps it alive.
 nb::object MakeNumpy(const Tensor& tensor, void* data, nb::object base) {
-  using Sizes = absl::InlinedVector<Py_ssize_t, 6>;
+  using Sizes = absl::InlinedVector<npy_intp, 6>;
   const Sizes shape(tensor.shape().begin(), tensor.shape().end());
   Sizes strides;
   if (!tensor.is_contiguous()) {
@@ -287,11 +270,13 @@ nb::object MakeNumpy(const Tensor& tensor, void* data, nb::object base) {
   }
   const nb::handle dtype = NumpyDType(tensor.dtype());
   const bool empty = tensor.num_bytes() == 0;
-  nb::object array = Own(numpy->new_from_descr(
-      numpy->array_type, dtype.inc_ref().ptr(), tensor.ndim(), shape.data(),
-      strides.empty() ? nullptr : strides.data(), empty ? nullptr : data,
-      empty || tensor.is_read_only() ? 0 : kNumpyWritable, nullptr));
-  if (!empty && numpy->set_base(array.ptr(), base.release().ptr()) != 0) {
+  nb::object array = Own(PyArray_NewFromDescr(
+      &PyArray_Type, reinterpret_cast<PyArray_Descr*>(dtype.inc_ref().ptr()),
+      tensor.ndim(), shape.data(), strides.empty() ? nullptr : strides.data(),
+      empty ? nullptr : data,
+      empty || tensor.is_read_only() ? 0 : NPY_ARRAY_WRITEABLE, nullptr));
+  if (!empty &&
+      PyArray_SetBaseObject(AsNumpy(array.ptr()), base.release().ptr()) != 0) {
     nb::raise_python_error();
   }
   return array;
@@ -306,8 +291,8 @@ Library LibraryOf(PyObject* object) {
       (handle.is(torch->tensor_type) || handle.is(torch->parameter_type))) {
     return Library::kTorch;
   }
-  return numpy != nullptr && type == numpy->array_type ? Library::kNumpy
-                                                       : Library::kNone;
+  return numpy != nullptr && type == &PyArray_Type ? Library::kNumpy
+                                                   : Library::kNone;
 }
 
 bool IsTorchSubclass(PyObject* object) {
@@ -331,12 +316,11 @@ bool IsViewable(Library library, PyObject* array, DType dtype) {
             !IsTrue(Call(torch->is_neg, array))) &&
            !(IsComplex(dtype) && IsTrue(Call(torch->is_conj, array)));
   }
-  const auto& fields = *reinterpret_cast<const NumpyArray*>(array);
-  for (int d = 0; d < fields.ndim; ++d) {
-    if (fields.strides[d] % DTypeSize(dtype) != 0) return false;
+  PyArrayObject* const fields = AsNumpy(array);
+  for (int d = 0; d < PyArray_NDIM(fields); ++d) {
+    if (PyArray_STRIDE(fields, d) % DTypeSize(dtype) != 0) return false;
   }
-  return NumpyDType(dtype).is(fields.dtype) ||
-         IsTrue(nb::handle(fields.dtype).attr("isnative"));
+  return PyArray_ISNOTSWAPPED(fields);
 }
 
 absl::StatusOr<Tensor> View(Library library, PyObject* array,
@@ -402,7 +386,7 @@ nb::object MakeView(PyObject* whole, const Tensor& tensor) {
   const bool same = IsWhole(tensor, all);
   if (library == Library::kNumpy) {
     if (same) return nb::borrow(whole);
-    char* const start = reinterpret_cast<NumpyArray*>(whole)->data;
+    char* const start = PyArray_BYTES(AsNumpy(whole));
     return MakeNumpy(
         tensor,
         tensor.num_bytes() == 0 ? nullptr : start + OffsetIn(all, tensor),

@@ -194,12 +194,6 @@ def view_of_block(start: int, address: int, dtype: int, shape: Any, strides: Any
     return view.set_(block.untyped_storage(), (address - start) // view.itemsize, shape, strides)
 
 
-def numpy_api() -> Any:
-    """The capsule with NumPy's C functions."""
-    core = "core" if importlib.import_module("numpy").__version__.startswith("1.") else "_core"
-    return importlib.import_module(f"numpy.{core}._multiarray_umath")._ARRAY_API
-
-
 def numpy_dtype(number: int) -> Any:
     import numpy
 
