@@ -2,28 +2,15 @@
 
 import ast
 import re
+import runpy
 from pathlib import Path
 
 import pytest
 import treecomm
 from treecomm import _core
 
-STUBS = ast.parse(Path(_core.__file__).with_name("_core.pyi").read_text())
-MANUAL = Path(__file__).parents[2] / "docs/python.md"
-
-
-def form(function):
-    """The names, kinds and defaults of a function's arguments."""
-    a = function.args
-    defaults = [default and ast.literal_eval(default) for default in a.defaults + a.kw_defaults]
-    return [x.arg for x in a.args], [x.arg for x in a.kwonlyargs], defaults
-
-
-def native_form(function):
-    signature, _, defaults = function.__nb_signature__[0]
-    signature = re.sub(r"\\=?(\d+)", lambda number: repr(defaults[int(number[1])]), signature)
-    signature = signature.replace("Ellipsis", "...")
-    return form(ast.parse(f"{signature}: ...").body[0])
+ROOT = Path(__file__).parents[2]
+MANUAL = ROOT / "docs/python.md"
 
 
 def public(names):
@@ -31,20 +18,12 @@ def public(names):
 
 
 def test_the_stubs_describe_the_native_module():
-    def check(stubs, owner):
-        defined = [node for node in stubs.body if isinstance(node, ast.ClassDef | ast.FunctionDef)]
-        assert public(node.name for node in defined) == public(vars(owner))
-        for node in defined:
-            native = vars(owner)[node.name]
-            if isinstance(node, ast.ClassDef):
-                check(node, native)
-            elif not isinstance(native, property) and node.name != "__contains__":
-                names, keywords, defaults = native_form(native)
-                if "async_op: Literal[True]" in ast.unparse(node):  # The second overload.
-                    defaults[-1] = None
-                assert form(node) == (names, keywords, defaults), node.name
-
-    check(STUBS, _core)
+    pytest.importorskip("nanobind")
+    generated = runpy.run_path(str(ROOT / "tools/python/stubs.py"))["generate"]()
+    stubs = Path(_core.__file__).with_name("_core.pyi").read_text()
+    assert ast.unparse(ast.parse(stubs)) == ast.unparse(ast.parse(generated)), (
+        "run tools/python/stubs"
+    )
 
 
 @pytest.mark.parametrize("name", treecomm.__all__)
@@ -74,7 +53,7 @@ def test_the_manual_lists_the_unchecked_and_the_prepared_operations():
     unchecked = {
         name
         for name in public(methods) - prepared
-        if callable(methods[name]) and "check" in native_form(methods[name])[1]
+        if callable(methods[name]) and " check: " in methods[name].__nb_signature__[0][0]
     }
     assert listed(r"\| `check=False` \|(.*?)\|") == unchecked
     assert {f"prepare_{name}" for name in listed(r"`prepare_` form:(.*?)\.")} == prepared

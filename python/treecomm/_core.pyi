@@ -1,4 +1,4 @@
-# The types of python/native. help() has the docstrings.
+# The types of python/native, as tools/python/stubs writes them. help() has the docstrings.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
@@ -9,6 +9,18 @@ from ._placements import Partial, Replicate, Shard
 from ._reports import Stats
 from ._simulator import Fault
 from ._types import Layouts, Timeout, Tree
+
+class Refusal:
+    def __init__(self, why: str) -> None: ...
+
+class Tracked:
+    def __init__(self, tree: Tree) -> None: ...
+
+class Structure:
+    def unflatten(self, leaves: Iterable[Any]) -> Tree: ...
+    def paths(self) -> list[tuple[str | int, ...]]: ...
+
+def flatten(tree: Tree) -> tuple[list[Any], Structure]: ...
 
 class Mesh:
     def __init__(self, ranks: Any, names: Sequence[str] | None = None) -> None: ...
@@ -22,7 +34,7 @@ class Mesh:
     def ndim(self) -> int: ...
     @property
     def size(self) -> int: ...
-    def __contains__(self, rank: int, /) -> bool: ...
+    def __contains__(self, value: int, /) -> bool: ...
     def coordinates(self, rank: int) -> tuple[int, ...] | None: ...
     def submesh(self, dims: str | int | Sequence[str | int], rank: int) -> Mesh: ...
 
@@ -43,20 +55,10 @@ class Layout:
         self, global_shape: Iterable[int], rank: int
     ) -> tuple[tuple[int, ...], tuple[int, ...]] | None: ...
 
+def parse_layouts(text: str, parts: Tree) -> Callable[[tuple[Any, ...], str, int], Layout]: ...
+
 class SequenceSplit:
     def __init__(self, sizes: Iterable[int], dim: int = 0) -> None: ...
-    @staticmethod
-    def balanced(length: int, ranks: int, dim: int = 0) -> SequenceSplit: ...
-    @staticmethod
-    def interleaved(length: int, ranks: int, dim: int = 0) -> SequenceSplit: ...
-    @staticmethod
-    def zigzag(length: int, ranks: int, dim: int = 0) -> SequenceSplit: ...
-    @property
-    def dim(self) -> int: ...
-    @property
-    def length(self) -> int: ...
-    @property
-    def sizes(self) -> list[int]: ...
     @staticmethod
     def of_documents(
         cu_seqlens: Any,
@@ -69,22 +71,23 @@ class SequenceSplit:
     def order(self) -> Literal["balanced", "zigzag", "interleaved", "sizes"]: ...
     @property
     def documents(self) -> tuple[int, ...] | None: ...
-    def ranges(self, rank: int) -> list[range]: ...
-
-class Trace:
-    def to_json(self) -> str: ...
-    def write(self, path: str | PathLike[str]) -> None: ...
-
-class Work:
-    def wait(self) -> Tree: ...
-    def is_completed(self) -> bool: ...
-    def get_future(self) -> Any: ...
-    def _when_ended(self, callback: Callable[[], object]) -> None: ...
-
-class Prepared:
     @property
-    def result(self) -> Tree: ...
-    def run(self, *, timeout: Timeout = None, async_op: bool = False) -> Tree: ...
+    def dim(self) -> int: ...
+    @property
+    def length(self) -> int: ...
+    @property
+    def sizes(self) -> list[int]: ...
+    def ranges(self, rank: int) -> list[range]: ...
+    @staticmethod
+    def balanced(length: int, ranks: int, dim: int = 0) -> SequenceSplit: ...
+    @staticmethod
+    def zigzag(length: int, ranks: int, dim: int = 0) -> SequenceSplit: ...
+    @staticmethod
+    def interleaved(length: int, ranks: int, dim: int = 0) -> SequenceSplit: ...
+
+def deal_heads(
+    tensors: Sequence[tuple[int, bool]], ranks: int, groups: int | None, query_heads: int | None
+) -> list[list[list[int]]]: ...
 
 class Communicator:
     @property
@@ -102,14 +105,14 @@ class Communicator:
     @property
     def timeout(self) -> float: ...
     @timeout.setter
-    def timeout(self, value: float | timedelta) -> None: ...
+    def timeout(self, value: float | timedelta, /) -> None: ...
     def stats(self) -> Stats: ...
     def history(self) -> str: ...
     def abort(self, reason: str = "abort was called") -> None: ...
+    def release_memory(self) -> None: ...
     def _latest_collective(self) -> int: ...
     def _latest_sent(self, dst: int) -> int: ...
     def _latest_received(self, src: int) -> int: ...
-    def release_memory(self) -> None: ...
     def broadcast(
         self,
         tree: Tree = None,
@@ -122,6 +125,17 @@ class Communicator:
         timeout: Timeout = None,
         async_op: bool = False,
     ) -> Tree: ...
+    def prepare_broadcast(
+        self,
+        tree: Tree = None,
+        root: int = 0,
+        *,
+        out: Tree = None,
+        copy: bool = False,
+        check: bool = True,
+        grad: bool | None = None,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
     def all_reduce(
         self,
         tree: Tree,
@@ -139,6 +153,22 @@ class Communicator:
         timeout: Timeout = None,
         async_op: bool = False,
     ) -> Tree: ...
+    def prepare_all_reduce(
+        self,
+        tree: Tree,
+        op: Tree = "sum",
+        weight: Tree = None,
+        missing: Literal["error", "skip"] = "error",
+        *,
+        default_op: str | None = None,
+        deterministic: bool = False,
+        fast_halves: bool = False,
+        any_order: bool = False,
+        out: Tree = None,
+        check: bool = True,
+        grad: bool | None = None,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
     def reduce(
         self,
         tree: Tree,
@@ -156,6 +186,22 @@ class Communicator:
         timeout: Timeout = None,
         async_op: bool = False,
     ) -> Tree: ...
+    def prepare_reduce(
+        self,
+        tree: Tree,
+        op: Tree = "sum",
+        weight: Tree = None,
+        missing: Literal["error", "skip"] = "error",
+        root: int = 0,
+        *,
+        default_op: str | None = None,
+        deterministic: bool = False,
+        fast_halves: bool = False,
+        any_order: bool = False,
+        out: Tree = None,
+        check: bool = True,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
     @overload
     def all_gather(
         self,
@@ -180,6 +226,16 @@ class Communicator:
         timeout: Timeout = None,
         async_op: Literal[True],
     ) -> Work: ...
+    def prepare_all_gather(
+        self,
+        tree: Tree,
+        *,
+        out: Sequence[Tree] | None = None,
+        copy: bool = False,
+        check: bool = True,
+        grad: bool | None = None,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
     @overload
     def gather(
         self,
@@ -202,6 +258,15 @@ class Communicator:
         timeout: Timeout = None,
         async_op: Literal[True],
     ) -> Work: ...
+    def prepare_gather(
+        self,
+        tree: Tree,
+        root: int = 0,
+        *,
+        out: Sequence[Tree] | None = None,
+        copy: bool = False,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
     def all_gather_concat(
         self,
         tree: Tree,
@@ -216,6 +281,19 @@ class Communicator:
         timeout: Timeout = None,
         async_op: bool = False,
     ) -> Tree: ...
+    def prepare_all_gather_concat(
+        self,
+        tree: Tree,
+        dim: int = 0,
+        *,
+        lists: Literal["tree", "rows"] | None = None,
+        order: Literal["rank", "interleaved"] | None = None,
+        length: int | None = None,
+        pad: Tree = None,
+        out: Tree = None,
+        copy: bool = False,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
     @overload
     def all_to_all(
         self,
@@ -238,6 +316,15 @@ class Communicator:
         timeout: Timeout = None,
         async_op: Literal[True],
     ) -> Work: ...
+    def prepare_all_to_all(
+        self,
+        trees: Sequence[Tree],
+        *,
+        out: Sequence[Tree] | None = None,
+        copy: bool = False,
+        grad: bool | None = None,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
     @overload
     def send(
         self, tree: Tree, dst: int, *, timeout: Timeout = None, async_op: Literal[False] = False
@@ -261,6 +348,28 @@ class Communicator:
         timeout: Timeout = None,
         async_op: bool = False,
     ) -> Tree: ...
+    def prepare_send_recv(
+        self,
+        tree: Tree,
+        dst: int,
+        src: int,
+        *,
+        out: Tree = None,
+        copy: bool = False,
+        grad: bool | None = None,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
+    def split(
+        self, color: int | None, key: int = 0, *, timeout: Timeout = None
+    ) -> Communicator | None: ...
+    def duplicate(self, *, timeout: Timeout = None) -> Communicator: ...
+    @overload
+    def barrier(self, *, timeout: Timeout = None, async_op: Literal[False] = False) -> None: ...
+    @overload
+    def barrier(self, *, timeout: Timeout = None, async_op: Literal[True]) -> Work: ...
+    def synchronize(self, *, timeout: Timeout = None) -> None: ...
+    def to_host(self, tree: Tree, *, timeout: Timeout = None) -> Tree: ...
+    def to_device(self, tree: Tree) -> Tree: ...
     @overload
     def dispatch(
         self,
@@ -335,6 +444,23 @@ class Communicator:
         timeout: Timeout = None,
         async_op: Literal[True],
     ) -> Work: ...
+    def prepare_scatter(
+        self,
+        tree: Tree = None,
+        root: int = 0,
+        dim: Tree = ...,
+        *,
+        split: SequenceSplit | None = None,
+        sizes: Sequence[int] | None = None,
+        order: Literal["balanced", "zigzag", "interleaved"] = "balanced",
+        documents: Any = None,
+        seq_dim: int | None = None,
+        lists: Literal["tree", "rows"] | None = None,
+        out: Tree = None,
+        copy: bool = False,
+        grad: bool | None = None,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
     def undispatch(
         self,
         tree: Tree,
@@ -348,6 +474,18 @@ class Communicator:
         timeout: Timeout = None,
         async_op: bool = False,
     ) -> Tree: ...
+    def prepare_undispatch(
+        self,
+        tree: Tree,
+        split: SequenceSplit,
+        dim: Tree = ...,
+        *,
+        lists: Literal["tree", "rows"] | None = None,
+        out: Tree = None,
+        copy: bool = False,
+        check: bool = True,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
     def seq_to_heads(
         self,
         tree: Tree,
@@ -364,6 +502,21 @@ class Communicator:
         timeout: Timeout = None,
         async_op: bool = False,
     ) -> Tree: ...
+    def prepare_seq_to_heads(
+        self,
+        tree: Tree,
+        split: SequenceSplit,
+        head_dim: int = 1,
+        groups: int | None = None,
+        *,
+        queries: Any = None,
+        query_heads: int | None = None,
+        seq_dim: int | None = None,
+        out: Tree = None,
+        copy: bool = False,
+        check: bool = True,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
     def heads_to_seq(
         self,
         tree: Tree,
@@ -378,6 +531,19 @@ class Communicator:
         timeout: Timeout = None,
         async_op: bool = False,
     ) -> Tree: ...
+    def prepare_heads_to_seq(
+        self,
+        tree: Tree,
+        split: SequenceSplit,
+        head_dim: int = 1,
+        *,
+        heads: Sequence[int] | None = None,
+        seq_dim: int | None = None,
+        out: Tree = None,
+        copy: bool = False,
+        check: bool = True,
+        timeout: Timeout = None,
+    ) -> Prepared: ...
     def reshard(
         self,
         tree: Tree,
@@ -394,27 +560,19 @@ class Communicator:
         timeout: Timeout = None,
         async_op: bool = False,
     ) -> Tree: ...
-    def transfer(
+    def prepare_reshard(
         self,
-        have: Tree = None,
-        want: Tree = None,
+        tree: Tree,
+        src: Layouts,
+        dst: Layouts,
         *,
-        cast: bool = False,
-        unused: Literal["error", "ignore"] = "error",
-        fills: Tree = None,
-        progress: Callable[[int, int], object] | None = None,
-        timeout: Timeout = None,
-        async_op: bool = False,
-    ) -> Any: ...
-    def prepare_transfer(
-        self,
-        have: Tree = None,
-        want: Tree = None,
-        *,
-        cast: bool = False,
-        unused: Literal["error", "ignore"] = "error",
-        fills: Tree = None,
-        progress: Callable[[int, int], object] | None = None,
+        global_shapes: Tree = None,
+        deterministic: bool = False,
+        fast_halves: bool = False,
+        any_order: bool = False,
+        out: Tree = None,
+        copy: bool = False,
+        check: bool = True,
         timeout: Timeout = None,
     ) -> Prepared: ...
     def distribute(
@@ -454,221 +612,53 @@ class Communicator:
         timeout: Timeout = None,
         async_op: bool = False,
     ) -> Tree: ...
-    def split(
-        self, color: int | None, key: int = 0, *, timeout: Timeout = None
-    ) -> Communicator | None: ...
-    @overload
-    def barrier(self, *, timeout: Timeout = None, async_op: Literal[False] = False) -> None: ...
-    @overload
-    def barrier(self, *, timeout: Timeout = None, async_op: Literal[True]) -> Work: ...
-    def duplicate(self, *, timeout: Timeout = None) -> Communicator: ...
-    def synchronize(self, *, timeout: Timeout = None) -> None: ...
-    def to_host(self, tree: Tree, *, timeout: Timeout = None) -> Tree: ...
-    def to_device(self, tree: Tree) -> Tree: ...
-    def prepare_broadcast(
+    def transfer(
         self,
-        tree: Tree = None,
-        root: int = 0,
+        have: Tree = None,
+        want: Tree = None,
         *,
-        out: Tree = None,
-        copy: bool = False,
-        check: bool = True,
-        grad: bool | None = None,
+        cast: bool = False,
+        unused: Literal["error", "ignore"] = "error",
+        fills: Tree = None,
+        progress: Callable[[int, int], object] | None = None,
         timeout: Timeout = None,
-    ) -> Prepared: ...
-    def prepare_all_reduce(
+        async_op: bool = False,
+    ) -> Any: ...
+    def prepare_transfer(
         self,
-        tree: Tree,
-        op: Tree = "sum",
-        weight: Tree = None,
-        missing: Literal["error", "skip"] = "error",
+        have: Tree = None,
+        want: Tree = None,
         *,
-        default_op: str | None = None,
-        deterministic: bool = False,
-        fast_halves: bool = False,
-        any_order: bool = False,
-        out: Tree = None,
-        check: bool = True,
-        grad: bool | None = None,
-        timeout: Timeout = None,
-    ) -> Prepared: ...
-    def prepare_reduce(
-        self,
-        tree: Tree,
-        op: Tree = "sum",
-        weight: Tree = None,
-        missing: Literal["error", "skip"] = "error",
-        root: int = 0,
-        *,
-        default_op: str | None = None,
-        deterministic: bool = False,
-        fast_halves: bool = False,
-        any_order: bool = False,
-        out: Tree = None,
-        check: bool = True,
-        timeout: Timeout = None,
-    ) -> Prepared: ...
-    def prepare_all_gather(
-        self,
-        tree: Tree,
-        *,
-        out: Sequence[Tree] | None = None,
-        copy: bool = False,
-        check: bool = True,
-        grad: bool | None = None,
-        timeout: Timeout = None,
-    ) -> Prepared: ...
-    def prepare_gather(
-        self,
-        tree: Tree,
-        root: int = 0,
-        *,
-        out: Sequence[Tree] | None = None,
-        copy: bool = False,
-        timeout: Timeout = None,
-    ) -> Prepared: ...
-    def prepare_all_gather_concat(
-        self,
-        tree: Tree,
-        dim: int = 0,
-        *,
-        lists: Literal["tree", "rows"] | None = None,
-        order: Literal["rank", "interleaved"] | None = None,
-        length: int | None = None,
-        pad: Tree = None,
-        out: Tree = None,
-        copy: bool = False,
-        timeout: Timeout = None,
-    ) -> Prepared: ...
-    def prepare_all_to_all(
-        self,
-        trees: Sequence[Tree],
-        *,
-        out: Sequence[Tree] | None = None,
-        copy: bool = False,
-        grad: bool | None = None,
-        timeout: Timeout = None,
-    ) -> Prepared: ...
-    def prepare_send_recv(
-        self,
-        tree: Tree,
-        dst: int,
-        src: int,
-        *,
-        out: Tree = None,
-        copy: bool = False,
-        grad: bool | None = None,
-        timeout: Timeout = None,
-    ) -> Prepared: ...
-    def prepare_scatter(
-        self,
-        tree: Tree = None,
-        root: int = 0,
-        dim: Tree = ...,
-        *,
-        split: SequenceSplit | None = None,
-        sizes: Sequence[int] | None = None,
-        order: Literal["balanced", "zigzag", "interleaved"] = "balanced",
-        documents: Any = None,
-        seq_dim: int | None = None,
-        lists: Literal["tree", "rows"] | None = None,
-        out: Tree = None,
-        copy: bool = False,
-        grad: bool | None = None,
-        timeout: Timeout = None,
-    ) -> Prepared: ...
-    def prepare_undispatch(
-        self,
-        tree: Tree,
-        split: SequenceSplit,
-        dim: Tree = ...,
-        *,
-        lists: Literal["tree", "rows"] | None = None,
-        out: Tree = None,
-        copy: bool = False,
-        check: bool = True,
-        timeout: Timeout = None,
-    ) -> Prepared: ...
-    def prepare_seq_to_heads(
-        self,
-        tree: Tree,
-        split: SequenceSplit,
-        head_dim: int = 1,
-        groups: int | None = None,
-        *,
-        queries: Any = None,
-        query_heads: int | None = None,
-        seq_dim: int | None = None,
-        out: Tree = None,
-        copy: bool = False,
-        check: bool = True,
-        timeout: Timeout = None,
-    ) -> Prepared: ...
-    def prepare_heads_to_seq(
-        self,
-        tree: Tree,
-        split: SequenceSplit,
-        head_dim: int = 1,
-        *,
-        heads: Sequence[int] | None = None,
-        seq_dim: int | None = None,
-        out: Tree = None,
-        copy: bool = False,
-        check: bool = True,
-        timeout: Timeout = None,
-    ) -> Prepared: ...
-    def prepare_reshard(
-        self,
-        tree: Tree,
-        src: Layouts,
-        dst: Layouts,
-        *,
-        global_shapes: Tree = None,
-        deterministic: bool = False,
-        fast_halves: bool = False,
-        any_order: bool = False,
-        out: Tree = None,
-        copy: bool = False,
-        check: bool = True,
+        cast: bool = False,
+        unused: Literal["error", "ignore"] = "error",
+        fills: Tree = None,
+        progress: Callable[[int, int], object] | None = None,
         timeout: Timeout = None,
     ) -> Prepared: ...
 
-# The rest is for the package itself.
+class Prepared:
+    def run(self, *, timeout: Timeout = None, async_op: bool = False) -> Tree: ...
+    @property
+    def result(self) -> Tree: ...
 
-class Refusal:
-    def __init__(self, why: str) -> None: ...
+class Work:
+    def wait(self) -> Tree: ...
+    def is_completed(self) -> bool: ...
+    def get_future(self) -> Any: ...
+    def _when_ended(self, callback: Callable[[], object]) -> None: ...
 
-class Tracked:
-    def __init__(self, tree: Tree) -> None: ...
-
-class Structure:
-    def unflatten(self, leaves: Iterable[Any]) -> Tree: ...
-    def paths(self) -> list[tuple[str | int, ...]]: ...
+class Trace:
+    def __init__(self) -> None: ...
+    def to_json(self) -> str: ...
+    def write(self, path: str | PathLike[str]) -> None: ...
 
 class Options:
-    @property
-    def timeout(self) -> float: ...
     def __init__(
         self, timeout: Timeout, staging_bytes: int | None, trace: Trace | None
     ) -> None: ...
+    @property
+    def timeout(self) -> float: ...
 
-def flatten(tree: Tree) -> tuple[list[Any], Structure]: ...
-def explain(
-    tree: Tree,
-    operands: list[bytes],
-    src: Layouts,
-    dst: Layouts,
-    ranks: int,
-    gpus_per_node: int,
-    options: Options,
-) -> tuple[Any, ...]: ...
-def explain_command(arguments: list[bytes]) -> str: ...
-def deal_heads(
-    tensors: Sequence[tuple[int, bool]], ranks: int, groups: int | None, query_heads: int | None
-) -> list[list[list[int]]]: ...
-def parse_layouts(text: str, parts: Tree) -> Callable[[tuple[Any, ...], str, int], Layout]: ...
-def parse_bytes(text: str) -> int: ...
-def set_backward_of(call: int) -> int: ...
 def simulate(
     ranks: int,
     run: Callable[[Communicator], str | None],
@@ -703,3 +693,15 @@ def open_nccl(
     allocate: Callable[[int], tuple[Any, int]],
     control: HostTransport | None,
 ) -> Communicator: ...
+def explain(
+    tree: Tree,
+    operands: list[bytes],
+    src: Layouts,
+    dst: Layouts,
+    ranks: int,
+    gpus_per_node: int,
+    options: Options,
+) -> tuple[Any, ...]: ...
+def explain_command(arguments: list[bytes]) -> str: ...
+def parse_bytes(text: str) -> int: ...
+def set_backward_of(call: int) -> int: ...
