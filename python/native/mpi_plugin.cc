@@ -12,7 +12,7 @@ void TreecommOpenMpi(const std::optional<int>& handle,
   MPI_Initialized(&running);
   if (handle && running == 0) {
     result = absl::InvalidArgumentError(
-        "the communicator is not of the MPI that treecomm was built with");
+        "the communicator is not of the MPI that treecomm has loaded");
     return;
   }
   result = CreateMpiTransport(handle ? MPI_Comm_f2c(*handle) : MPI_COMM_WORLD,

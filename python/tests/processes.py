@@ -61,10 +61,13 @@ def mpiexec():
     home = os.environ.get("MPI_HOME")
     path = f"{home}/bin" if home else os.pathsep.join([os.environ["PATH"], str(cache / "mpi/bin")])
     found = shutil.which("mpiexec", path=path)
-    if found is None or not (PACKAGE / "libtreecomm_mpi.so").exists():
+    if found is None or not any(PACKAGE.glob("libtreecomm_*mpi*.so")):
         pytest.skip("treecomm was built without MPI")
     if b"HYDRA" not in subprocess.run([found, "--version"], capture_output=True).stdout:
-        pytest.skip("these tests know how to keep only MPICH on loopback")
+        if not {"near", "far"} <= {name for _, name in socket.if_nameindex()}:
+            pytest.skip("Open MPI's launcher listens on every interface: use .ci/in_own_network")
+        unbound = ["--oversubscribe", "--bind-to", "none", "--allow-run-as-root"]
+        return [found, *unbound, "--mca", "pml", "ob1", "--mca", "btl", "^tcp,openib,uct,ofi"]
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     return [found, "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", loopback]
 

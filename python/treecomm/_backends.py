@@ -16,13 +16,26 @@ from ._types import Timeout
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "WORLD_SIZE")
 
 
+def _plugin_path(name: str) -> Path:
+    return Path(__file__).with_name(f"libtreecomm_{name}.so")
+
+
 def _plugin(backend: str) -> str:
-    path = Path(__file__).with_name(f"libtreecomm_{backend}.so")
+    path = _plugin_path(backend)
     if not path.exists():
         reason = path.with_name(f"{backend}.left_out")
         why = f": {reason.read_text()} Install treecomm again to add it." if reason.exists() else ""
         raise make_error(f"treecomm was built without {backend.upper()}{why}", "UNAVAILABLE")
     return str(path)
+
+
+def _mpi_plugin() -> str:
+    """A build from source has one, linked to that machine's MPI. A released wheel has a choice."""
+    if not _plugin_path("mpich").exists():
+        return _plugin("mpi")
+    from ._mpi import load_family
+
+    return _plugin(load_family())
 
 
 def _shares_memory(asked: bool | None) -> bool:
@@ -191,10 +204,12 @@ def from_mpi(
 ) -> _core.Communicator:
     """A new communicator of the processes that mpirun started, or of one of mpi4py's.
 
-    Every rank calls it. It starts MPI if need be, and then also finalizes it at exit.
+    Every rank calls it. It starts MPI if need be, and then also finalizes it at exit. A build from
+    source uses the MPI that it was built with. A released wheel uses the MPICH or Open MPI that the
+    process has loaded, or else that TREECOMM_MPI_LIBRARY names, or else that it finds.
     """
     made = _core.open_mpi(
-        _plugin("mpi"),
+        _mpi_plugin(),
         None if comm is None else comm.py2f(),
         _core.Options(timeout, staging_bytes, trace),
     )
@@ -203,7 +218,7 @@ def from_mpi(
     if comm is None and made.size == 1 and name is not None and os.environ[name] != "1":
         raise make_error(
             f"{name} is {os.environ[name]}, but MPI sees one process: start the program with the "
-            "mpirun of the MPI that treecomm was built with",
+            "mpirun of the MPI that treecomm has loaded",
             "UNAVAILABLE",
         )
     return made
