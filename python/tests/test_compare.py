@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 import treecomm
-from processes import mpiexec
+from processes import PACKAGE, mpiexec
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.append(str(ROOT / "bench"))
@@ -84,13 +84,14 @@ def test_ratios_are_against_the_fastest_baseline():
     assert ratios["slower"] == {report.ON_GLOO: ["slower"], report.ON_MPI: []}
 
 
+@pytest.mark.skipif(torch.__version__ < "2.11", reason="the tensordict that it measures needs 2.11")
 def test_smoke(tmp_path):
     try:
         launcher = mpiexec()[0]
     except pytest.skip.Exception:
         launcher = None
     flags = ["--mpiexec", launcher] if launcher else ["--no-mpi"]
-    path = os.pathsep.join([str(ROOT / "bench"), str(ROOT / "python")])
+    path = os.pathsep.join([str(ROOT / "bench"), str(PACKAGE.parent)])
     subprocess.run(
         [sys.executable, "-m", "compare", "--smoke", "--out", tmp_path, *flags],
         env={**os.environ, "PYTHONPATH": path},

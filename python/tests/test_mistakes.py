@@ -97,7 +97,8 @@ def test_a_default_op_and_weights_for_subtrees(count):
 @on(2)
 def test_dtypes_that_only_move(comm):
     raw = torch.arange(256, dtype=torch.uint8).reshape(16, 16)
-    for name in "float8_e8m0fnu", "float8_e4m3fnuz", "float8_e5m2fnuz", "float4_e2m1fn_x2":
+    newer = ["float8_e8m0fnu", "float4_e2m1fn_x2"] if torch.__version__ >= (2, 8) else []
+    for name in "float8_e4m3fnuz", "float8_e5m2fnuz", *newer:
         x = raw.view(getattr(torch, name))
         got = comm.broadcast(x.t())
         assert got.dtype == x.dtype and torch.equal(got.view(torch.uint8), raw.t())

@@ -28,7 +28,8 @@ def on_the_stand_in(control):
     mine, store = threading.local(), dist.HashStore()
     torch.cuda.current_device = lambda: 0  # Rank 1's group is bound to another.
     torch.cuda.current_stream = lambda gpu: types.SimpleNamespace(cuda_stream=mine.stream)
-    del torch.Tensor.__dlpack_c_exchange_api__
+    if hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):  # Older versions lack it.
+        del torch.Tensor.__dlpack_c_exchange_api__
     view_of_block, describe = _arrays.view_of_block, _arrays.describe_tensor
 
     def on_gpu(*facts):

@@ -38,7 +38,7 @@ VALUES = [
     *(set(), {1}, frozenset([(1, "é\udc80", None, True, b"a", 0.1)]), range(1, 2**70, 3)),
     *(slice(None, 4), decimal.Decimal("1.10"), fractions.Fraction(-1, 3), uuid.UUID(int=7)),
     *(dt.timedelta(-1, 2, 3), dt.date(2024, 2, 29), dt.time(1, 30, fold=1)),
-    dt.datetime(2024, 1, 2, 3, 4, 5, 6, dt.UTC),
+    dt.datetime(2024, 1, 2, 3, 4, 5, 6, dt.timezone.utc),
     dt.datetime(2024, 1, 2, tzinfo=dt.timezone(dt.timedelta(hours=-5), "EST")),
     *(pathlib.Path("a/é b"), pathlib.PurePosixPath("/x"), pathlib.PureWindowsPath("C:/x")),
     *(np.str_("a"), np.bytes_(b"a"), np.dtype(">i4"), np.dtype("M8[ns]"), np.dtype("U3")),

@@ -234,7 +234,8 @@ if sys.platform == "linux":
 def test_a_torch_without_the_dlpack_exchange_api():
     python("""
 import torch
-del torch.Tensor.__dlpack_c_exchange_api__
+if hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+    del torch.Tensor.__dlpack_c_exchange_api__
 import test_values
 test_values.check_every_dtype()
 test_values.test_unusual_views()

@@ -366,6 +366,7 @@ def fork_example(commands):
     wait_for_all([fork(run_rank, *pair) for pair in commands])
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="PyTorch 2.6 has no FSDP2 on CPUs")
 def test_the_example_of_two_jobs(tmp_path):
     tiny_llama(tie_word_embeddings=True).save_pretrained(tmp_path)
     options = ["--model", tmp_path, "--address", free_address(), "--servers", 2]

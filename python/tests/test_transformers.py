@@ -619,7 +619,8 @@ def train_with_wrappers(comm):
     everyone = init_device_mesh("cpu", (4,))
     mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("data", "sequence"))
     pair = treecomm.from_torch(mesh["sequence"])
-    for train in with_ddp, with_fsdp:
+    # PyTorch 2.6 has no FSDP2 on CPUs.
+    for train in [with_ddp, with_fsdp] if torch.__version__ >= (2, 7) else [with_ddp]:
         # With 3 tokens the last rank has no rows, and with 2 heads half the ranks have no heads.
         for model, batch in [
             (tiny(), packed()),
@@ -664,6 +665,7 @@ def train_compiled(comm):
     return graphs
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="needs PyTorch 2.13")
 def test_one_graph_for_any_length():
     assert run("shm", 2, train_compiled) == [2, 2]
 
