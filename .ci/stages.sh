@@ -25,13 +25,6 @@ run_suite() {
   tools/bazel test "${FLAGS[@]}" --keep_going --nocache_test_results "$@" //...
 }
 
-run_sanitized() {
-  local text precompiled
-  text=$(tools/build/precompile "$1") || return
-  mapfile -t precompiled <<<"$text"
-  run_suite --config="$1" "${precompiled[@]}"
-}
-
 # Counts the targets in Bazel's test summary whose status matches $1.
 count_targets() {
   grep -cE "^//[^ ]+ +($1)" "$log"
