@@ -21,8 +21,8 @@ install_packages() {
       >/dev/null
 }
 
-run_suite() {
-  tools/bazel test "${FLAGS[@]}" --keep_going --nocache_test_results "$@" //...
+bazel_test() {
+  tools/bazel test "${FLAGS[@]}" --keep_going --nocache_test_results "$@"
 }
 
 # Counts the targets in Bazel's test summary whose status matches $1.

@@ -134,7 +134,8 @@ def _checksum(value: Any, device: torch.device) -> torch.Tensor:
     shapes count.
     """
     if not isinstance(value, torch.Tensor):
-        number = int(value) if isinstance(value, numbers.Real) else -1 if value is None else -2
+        is_number = isinstance(value, numbers.Real)
+        number = int(value) if is_number else -1 if value is None else -2
         return torch.full((), number, device=device)
     if value.ndim == 0:
         return value.to(device, torch.int64)
