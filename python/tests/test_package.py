@@ -2,11 +2,12 @@
 
 import ast
 import re
-import runpy
+import sys
 from pathlib import Path
 
 import pytest
 import treecomm
+from processes import run_all
 from treecomm import _core
 
 ROOT = Path(__file__).parents[2]
@@ -19,7 +20,9 @@ def public(names):
 
 def test_the_stubs_describe_the_native_module():
     pytest.importorskip("nanobind")
-    generated = runpy.run_path(str(ROOT / "tools/python/stubs.py"))["generate"]()
+    # In a new process, since torch.compile changes the native classes of this one.
+    script = "import runpy, sys; print(runpy.run_path(sys.argv[1])['generate']())"
+    generated = run_all([([sys.executable, "-c", script, ROOT / "tools/python/stubs.py"], {})])
     stubs = Path(_core.__file__).with_name("_core.pyi").read_text()
     assert ast.unparse(ast.parse(stubs)) == ast.unparse(ast.parse(generated)), (
         "run tools/python/stubs"
