@@ -29,13 +29,34 @@ def _plugin(backend: str) -> str:
     return str(path)
 
 
+def _chooses_mpi() -> bool:
+    """A released wheel does. A build from source has one plugin, linked to that machine's MPI."""
+    return _plugin_path("mpich").exists()
+
+
 def _mpi_plugin() -> str:
-    """A build from source has one, linked to that machine's MPI. A released wheel has a choice."""
-    if not _plugin_path("mpich").exists():
+    if not _chooses_mpi():
         return _plugin("mpi")
     from ._mpi import load_family
 
     return _plugin(load_family())
+
+
+def _check_not_launched_as_several() -> None:
+    """Under another MPI's launcher each process is a job of one, and every call would succeed."""
+    name = next((name for name in _SIZE_VARIABLES if os.environ.get(name, "").isdecimal()), None)
+    if name is None or int(os.environ[name]) <= 1:
+        return
+    which = "the MPI that treecomm was built with"
+    if _chooses_mpi():
+        from ._mpi import library_name
+
+        which = f"{library_name()} (TREECOMM_MPI_LIBRARY chooses another, unless one is loaded)"
+    raise make_error(
+        f"{name} is {os.environ[name]}, but MPI sees one process: start the program with the "
+        f"mpirun of {which}, or with srun and a matching --mpi",
+        "UNAVAILABLE",
+    )
 
 
 def _shares_memory(asked: bool | None) -> bool:
@@ -213,12 +234,6 @@ def from_mpi(
         None if comm is None else comm.py2f(),
         _core.Options(timeout, staging_bytes, trace),
     )
-    # Under another MPI's launcher each process is a job of one, and every call would succeed.
-    name = next((name for name in _SIZE_VARIABLES if name in os.environ), None)
-    if comm is None and made.size == 1 and name is not None and os.environ[name] != "1":
-        raise make_error(
-            f"{name} is {os.environ[name]}, but MPI sees one process: start the program with the "
-            "mpirun of the MPI that treecomm has loaded",
-            "UNAVAILABLE",
-        )
+    if comm is None and made.size == 1:
+        _check_not_launched_as_several()
     return made

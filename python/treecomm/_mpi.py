@@ -8,6 +8,7 @@ import functools
 import os
 import shutil
 import sys
+import sysconfig
 from pathlib import Path
 
 from ._errors import make_error
@@ -17,6 +18,8 @@ _NAMES = {
     "mpich": ["libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12"],
     "openmpi": ["libmpi.so.40"],
 }
+# Where an installation has them. The last two are Debian's and older Intel MPI's.
+_FOLDERS = ["lib", "lib64", f"lib/{sysconfig.get_config_var('MULTIARCH')}", "lib/release"]
 
 
 def _names_for_launcher() -> list[str]:
@@ -28,24 +31,25 @@ def _names_for_launcher() -> list[str]:
     return _NAMES["mpich"] + _NAMES["openmpi"]
 
 
+def _libraries_in(prefix: str | Path, names: list[str]) -> list[str]:
+    paths = [Path(prefix, folder, name) for folder in _FOLDERS for name in names]
+    return [str(path) for path in paths if path.exists()]
+
+
 def _candidates() -> list[str]:
     """The libraries to try, in order. A bare name is for the dynamic loader to find."""
     if chosen := os.environ.get("TREECOMM_MPI_LIBRARY"):
         return [chosen]
-    launcher = shutil.which("mpiexec")
-    of_launcher = launcher and Path(launcher).resolve().parent.parent
-    prefixes = [os.environ.get("MPI_HOME"), of_launcher, sys.prefix]
     names = _names_for_launcher()
-    paths = [
-        Path(prefix, folder, name)
-        for prefix in prefixes
-        if prefix
-        for folder in ("lib", "lib64")
-        for name in names
-    ]
-    return [str(path) for path in paths if path.exists()] + names
+    if home := os.environ.get("MPI_HOME"):
+        # If it has none, the error says where they should be.
+        return _libraries_in(home, names) or [str(Path(home, "lib", name)) for name in names]
+    launcher = shutil.which("mpiexec")
+    of_launcher = _libraries_in(Path(launcher).resolve().parent.parent, names) if launcher else []
+    return of_launcher + _libraries_in(sys.prefix, names) + names
 
 
+@functools.cache
 def _open_library() -> ctypes.CDLL:
     # A process can run only one MPI, so one that is loaded, such as mpi4py's, comes first.
     attempts = [(name, os.RTLD_NOLOAD) for names in _NAMES.values() for name in names]
@@ -64,7 +68,11 @@ def _open_library() -> ctypes.CDLL:
     )
 
 
-@functools.cache
+def library_name() -> str:
+    """The path or file name by which the MPI of `load_family` was loaded."""
+    return _open_library()._name
+
+
 def load_family() -> str:
     """Loads an MPI for the whole process, and returns "mpich" or "openmpi"."""
     library = _open_library()
@@ -73,4 +81,4 @@ def load_family() -> str:
     # MPICH's mpi.h declares this one. A library of any other ABI would crash on MPICH's handles.
     if hasattr(library, "MPIR_Dup_fn"):
         return "mpich"
-    raise make_error(f"{library._name} has the ABI of neither MPICH nor Open MPI", "UNAVAILABLE")
+    raise make_error(f"{library_name()} has the ABI of neither MPICH nor Open MPI", "UNAVAILABLE")
