@@ -89,6 +89,8 @@ def pdm_build_initialize(context: Any) -> None:
 def pdm_build_update_files(context: Any, files: MutableMapping[str, Path]) -> None:
     """Adds to the files of an archive. It is not called for the metadata alone."""
     if context.target == "sdist":
+        if not (ROOT / ".git").exists():
+            sys.exit(f"treecomm: an sdist is made from a git checkout, and {ROOT} is none")
         tracked = subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True)
         files.clear()
         files.update({name: ROOT / name for name in tracked.split("\0") if name})
@@ -97,6 +99,15 @@ def pdm_build_update_files(context: Any, files: MutableMapping[str, Path]) -> No
     else:
         libraries = build_libraries(SHORT_LIVED, list(LIBRARIES))
         files.update({f"treecomm/{name}": path for name, path in libraries.items()})
+
+
+def pdm_build_finalize(context: Any, artifact: Path) -> None:
+    """pip deletes the copy that it makes of an sdist or a git URL. Bazel's outputs go with it."""
+    temporary = Path(tempfile.gettempdir()).resolve()
+    in_pips_copy = any(p.parent == temporary and p.match("pip-*") for p in (ROOT, *ROOT.parents))
+    if context.target == "wheel" and in_pips_copy:
+        command = [str(ROOT / "tools/bazel"), *SHORT_LIVED, "clean", "--expunge"]
+        subprocess.run(command, cwd=ROOT, check=False)
 
 
 if __name__ == "__main__":
