@@ -169,7 +169,8 @@ class Reader final : public nlohmann::json_sax<nlohmann::json> {
       name_ = std::move(text);
       fields_.clear();
       dtype_ = std::nullopt;
-      shape_ = offsets_ = std::nullopt;
+      shape_.reset();
+      offsets_.reset();
       return names_.insert(name_).second || FailHere("is listed twice");
     }
     if (depth_ > 2) return true;

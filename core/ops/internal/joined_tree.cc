@@ -176,8 +176,8 @@ class Joiner {
     const int dim =
         stacks ? 0 : ResolveDim(options_.dim, first.ndim()).value_or(-1);
     if (dim < 0) return Differ(leaf);
-    Dims shape(first.shape().begin(), first.shape().end());
-    if (stacks) shape.push_back(0);
+    Dims shape =
+        stacks ? Dims{0} : Dims(first.shape().begin(), first.shape().end());
     JoinedTree::Output output = {static_cast<uint32_t>(joined_.parts.size()),
                                  static_cast<uint32_t>(size()), dim};
     bool ragged = false;
