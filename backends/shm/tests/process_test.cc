@@ -212,6 +212,7 @@ TEST(ShmProcesses, NothingHasANameOnceTheRanksHaveMet) {
               Each(0));
 }
 
+#ifdef __linux__  // macOS has no RUSAGE_THREAD.
 absl::Duration ProcessorTime(const rusage& usage) {
   return absl::DurationFromTimeval(usage.ru_utime) +
          absl::DurationFromTimeval(usage.ru_stime);
@@ -233,6 +234,7 @@ TEST(ShmProcesses, AnIdleRankSleeps) {
   };
   EXPECT_THAT(OnRanks(2, run_rank), Each(0));
 }
+#endif
 
 TEST(ShmProcesses, ALaunchersJobMustBeOnOneMachine) {
   const std::string job = NewJob();
